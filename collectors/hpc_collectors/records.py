@@ -82,6 +82,23 @@ class Job(Struct, gc=False):
     memory_used: int | None = None  # the peak
     sampled_at: int | None = None  # `elapsed` when cpu_used was read, if that differs
     karma: float | None = None
+    # Released code may pass the fields above by position, so a new one goes last.
+    hosts: tuple[str, ...] = ()  # the nodes that it runs or ran on
+    qos: str = ""
+    reservation: str = ""
+    billing: float | None = None  # service units an hour, as the scheduler itself weighs the job
+    # What its CPU use is judged by, where the scheduler forced more `cpus` on it (hyper-threads).
+    usable_cpus: int | None = None
+    whole_nodes: bool = False  # no other job may run on its nodes
+    shares_gpu: bool = False  # it holds a part of a GPU (a shard, MPS), which `gpus` leaves out
+    resources: int | None = None  # the scheduler's own count, where that is not `cpus` (OAR)
+    runaway: bool = False  # the history shows it as running, but the scheduler has forgotten it
+    array_id: str = ""  # the same for all tasks of an array; empty for any other job
+    interactive: bool = False
+    kinds: tuple[str, ...] = ()  # the scheduler's own job types, such as besteffort
+    candidate_queues: tuple[str, ...] = ()  # where a waiting job may run, if in more than `queue`
+    licenses: tuple[tuple[str, int], ...] = ()  # (name, count) pairs of one task
+    gpu_used: float | None = None  # busy GPU seconds: from a mean over time, never from a peak
 
     @property
     def run(self) -> str:
@@ -123,12 +140,16 @@ class Node(Struct, gc=False):
     memory: Capacity | None = None
     gpus: tuple[tuple[str, Capacity], ...] = ()
     reason: str = ""
+    load: float | None = None
+    unavailable_since: int | None = None
+    reason_by: str = ""  # who took it out
 
 
 class Share(Struct, gc=False):
     user: str
     account: str
     factor: float
+    queue: str = ""  # where the association is bound to one
 
 
 class Identity(Struct):
@@ -141,6 +162,33 @@ class Statistic(NamedTuple):
 
     name: str
     description: str
+    label: str = ""  # if set, the figure is a mapping from this label's values to numbers
+    is_counter: bool = False
+
+
+class Selection(NamedTuple):
+    """Which jobs are wanted; an empty set means any."""
+
+    users: frozenset[str] = frozenset()
+    accounts: frozenset[str] = frozenset()
+    queues: frozenset[str] = frozenset()
+
+    def matches(self, job: Job) -> bool:
+        return (
+            (not self.users or job.user in self.users)
+            and (not self.accounts or job.account in self.accounts)
+            and (not self.queues or job.queue in self.queues)
+        )
+
+
+class Request(NamedTuple):
+    """What a job should ask for next time, in all; None leaves that part as it is."""
+
+    cpus: int | None = None
+    memory: int | None = None
+    time_limit: int | None = None
+    gpus: int | None = None
+    nodes: int | None = None
 
 
 class Advice(NamedTuple):

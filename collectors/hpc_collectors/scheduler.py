@@ -7,8 +7,30 @@ from typing import Any, ClassVar
 from msgspec import Struct
 
 from hpc_collectors.errors import NotApplicable
-from hpc_collectors.records import Advice, Identity, Job, Listing, Node, Share, Statistic, Usage
+from hpc_collectors.policies import (
+    AccountShare,
+    Explanation,
+    License,
+    Limit,
+    QueueState,
+    Reservation,
+)
+from hpc_collectors.records import (
+    Advice,
+    Identity,
+    Job,
+    Listing,
+    Node,
+    Request,
+    Selection,
+    Share,
+    Statistic,
+    Usage,
+)
 from hpc_collectors.tools import Tools
+
+# Values by the names in `Scheduler.statistics`.
+Statistics = Mapping[str, float | Mapping[str, float]]
 
 
 class Settings(Struct, frozen=True, forbid_unknown_fields=True):
@@ -70,9 +92,51 @@ class Scheduler(ABC):
     def fairshare(self) -> Listing[Share]:
         raise NotApplicable("this scheduler reports no fair share")
 
-    def controller(self) -> Mapping[str, float]:
-        """Values by the names in `statistics`."""
+    def controller(self) -> Statistics:
+        """Figures about the scheduler's own health."""
         raise NotApplicable("this scheduler reports no statistics")
+
+    def queue_states(self) -> Listing[QueueState]:
+        raise NotApplicable("this scheduler reports no states of queues")
+
+    def licenses(self) -> Listing[License]:
+        raise NotApplicable("this scheduler reports no licences")
+
+    def reservations(self) -> Listing[Reservation]:
+        raise NotApplicable("this scheduler reports no reservations")
+
+    def limits(self) -> Listing[Limit]:
+        raise NotApplicable("this scheduler reports no limits")
+
+    def account_shares(self) -> Listing[AccountShare]:
+        raise NotApplicable("this scheduler reports no shares of accounts")
+
+    def history_of(self, start: int, end: int, selection: Selection) -> Listing[Job]:
+        """`history`, for a scheduler that can itself leave out what is not selected."""
+        return self.history(start, end)
+
+    def history_across(self, moment: int, selection: Selection) -> Listing[Job] | None:
+        """The runs with started < moment <= ended; more may come along.
+
+        None if only reading `history` from then until now can find them.
+        """
+        return None
+
+    def history_kept(self) -> int | None:
+        """For how many seconds an ended job stays in `history`; None if unknown or for ever."""
+        return None
+
+    def explain(self, job: Job) -> Explanation:
+        """Why this waiting job, as `job` gave it, has not started."""
+        words = job.reason_text or job.reason
+        return Explanation(
+            cause=f"The scheduler says: {words}" if words else "The scheduler gives no reason."
+        )
+
+    @classmethod
+    def request_options(cls, job: Job, request: Request) -> str | None:
+        """The submit options that ask for this in place of what `job` did; None if unsure."""
+        return None
 
     def advice(self) -> list[Advice]:
         """Settings of the site that make our figures incomplete."""

@@ -8,7 +8,8 @@ from msgspec import Struct
 from hpc_collectors.records import Job
 from hpc_exporter.analysis.efficiency import service_units
 from hpc_exporter.config.load import load
-from hpc_exporter.config.schema import ClusterConfig, Config, Graphite, Waste
+from hpc_exporter.config.schema import ClusterConfig, Config, Graphite
+from hpc_exporter.config.waste import Waste
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 EXAMPLE = DEPLOY / "config.example.yml"

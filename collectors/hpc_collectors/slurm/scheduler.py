@@ -1,6 +1,6 @@
 """What to run on a Slurm cluster."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Annotated
@@ -10,7 +10,7 @@ from msgspec import Meta
 from hpc_collectors import streams
 from hpc_collectors.errors import CollectionError, CommandFailed, NotApplicable
 from hpc_collectors.records import Advice, Identity, Job, Listing, Node, Share, Usage
-from hpc_collectors.scheduler import Scheduler, Settings
+from hpc_collectors.scheduler import Scheduler, Settings, Statistics
 from hpc_collectors.slurm import sacct, sdiag, sinfo, site, squeue, sshare
 from hpc_collectors.slurm.meter import SSTAT_CURE, Meter
 from hpc_collectors.slurm.one_job import find_job
@@ -101,7 +101,7 @@ class Slurm(Scheduler):
             raise NotApplicable(_NO_ACCOUNTING)
         return listing
 
-    def controller(self) -> Mapping[str, float]:
+    def controller(self) -> Statistics:
         return self.run("sdiag", [], sdiag.parse_statistics)
 
     def usage(self, jobs: Sequence[Job], age: float) -> Listing[Usage]:

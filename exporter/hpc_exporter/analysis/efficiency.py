@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from hpc_collectors.records import Job
-from hpc_exporter.config.schema import Queue
+from hpc_exporter.config.waste import Queue
 
 
 class Use(NamedTuple):

@@ -15,7 +15,7 @@ from hpc_exporter.analysis.efficiency import (
     service_units,
     time_use,
 )
-from hpc_exporter.config.schema import Queue
+from hpc_exporter.config.waste import Queue
 
 # An array is in the first of these that any of its tasks is in.
 _LEADING_STATES = ("running", "completing", "suspended", "pending", "held", "unknown")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from hpc_collectors.records import Job, Node
 from hpc_exporter.analysis.efficiency import cpu_use, elapsed_at_sample, service_units
-from hpc_exporter.config.schema import Queue, Waste
+from hpc_exporter.config.waste import Queue, Waste
 from hpc_exporter.text import count_text, size_text
 
 _HEADROOM = 1.25

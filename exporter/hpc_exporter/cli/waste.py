@@ -19,7 +19,7 @@ from hpc_exporter.cli.reports import add_report_options, print_json
 from hpc_exporter.cli.session import Session, collect_once, exit_code
 from hpc_exporter.collection.snapshot import Snapshot
 from hpc_exporter.config.load import load
-from hpc_exporter.config.schema import Mail
+from hpc_exporter.config.mail import Mail
 from hpc_exporter.config.strict_yaml import ConfigError
 from hpc_exporter.ledger import notices
 from hpc_exporter.ledger.notices import Notice

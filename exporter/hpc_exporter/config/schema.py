@@ -5,13 +5,13 @@ import re
 from pathlib import Path
 from typing import Annotated, Any
 
-from msgspec import Meta, field
+from msgspec import Meta
 
 from hpc_exporter.config.azure import Azure
-from hpc_exporter.config.section import Amount, Name, Ratio, Section
-from hpc_exporter.config.values import Address, Duration, Period, Size
-
-Words = Annotated[tuple[Name, ...], Meta(min_length=1)]
+from hpc_exporter.config.mail import Mail
+from hpc_exporter.config.section import Name, Section, Words
+from hpc_exporter.config.values import Address, Duration, Period
+from hpc_exporter.config.waste import Queue, Waste
 
 DROPPABLE_LABELS = ("user", "account")
 
@@ -19,11 +19,6 @@ DROPPABLE_LABELS = ("user", "account")
 class Timer(Section, frozen=True):
     interval: Period | None = None
     timeout: Period | None = None
-
-
-class Queue(Section, frozen=True):
-    memory_per_cpu: Size | None = None
-    rate: Amount = 1
 
 
 class ClusterConfig(Section, frozen=True):
@@ -52,48 +47,6 @@ class ClusterConfig(Section, frozen=True):
         """Empty unless the collector has one of its own."""
         timer = self.collectors.get(collector)
         return timer if isinstance(timer, Timer) else Timer()
-
-
-class Ignore(Section, frozen=True):
-    users: frozenset[str] = frozenset()
-    accounts: frozenset[str] = frozenset()
-    queues: frozenset[str] = frozenset()
-
-
-class Waste(Section, frozen=True):
-    cpu_below: Ratio = 0.5
-    memory_below: Ratio = 0.1
-    min_wasted_service_units: Amount = 200
-    grace: Duration = Duration(600)
-    exempt_gpu_jobs: bool = True
-    ignore: Ignore = Ignore()
-
-
-class Mail(Section, frozen=True, kw_only=True):
-    sender: Name = field(name="from")
-    to: Name = "{user}"
-    reply_to: Name | None = None
-    subject: Name = "Your jobs hold resources that they do not use"
-    help: str = ""
-    smtp: Address = Address("localhost:25")
-    starttls: bool = False
-    ca_file: Name | None = None
-    username: Name | None = None
-    password_file: Name | None = None
-    command: Name | Words | None = None
-    send_every: Period | None = None
-
-    def __post_init__(self) -> None:
-        headers = {"from": self.sender, "to": self.to, "reply_to": self.reply_to or ""}
-        for key, value in {**headers, "subject": self.subject}.items():
-            if not value.isprintable():
-                raise ValueError(f"`{key}` must be one line of text")
-        if re.search("[{}]", self.to.replace("{user}", "")):
-            raise ValueError("`to` may hold no placeholder but {user}")
-        if bool(self.username) != bool(self.password_file):
-            raise ValueError("`username` and `password_file` go together")
-        if self.username and not self.starttls:
-            raise ValueError("`username` needs `starttls: true`, or the password travels in clear")
 
 
 class Graphite(Section, frozen=True):

@@ -4,8 +4,9 @@ from functools import cache
 
 from hpc_collectors.tools import Tools
 from hpc_exporter.collection.cluster import ToolMaker
-from hpc_exporter.config.schema import ClusterConfig, Queue
+from hpc_exporter.config.schema import ClusterConfig
 from hpc_exporter.config.values import Period, Size
+from hpc_exporter.config.waste import Queue
 from hpc_exporter.demo import azure
 from hpc_exporter.demo.oar import SimulatedOar
 from hpc_exporter.demo.pbs import SimulatedPbs

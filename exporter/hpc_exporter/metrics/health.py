@@ -1,8 +1,10 @@
 """The health of the scheduler and of our own collectors."""
 
+from collections.abc import Mapping
+
 from hpc_collectors.registry import SCHEDULERS
 from hpc_exporter.collection.snapshot import Snapshot
-from hpc_exporter.metrics.family import Built, Family, Group, sums
+from hpc_exporter.metrics.family import Built, Family, Group, Samples, sums
 
 _COLLECTOR = ("collector",)
 
@@ -26,11 +28,18 @@ SKIPPED = Family(
 _COLLECTORS = (UP, DURATION, LAST_SUCCESS, ERRORS, SKIPPED)
 _STATISTICS = {
     (kind.name, statistic.name): Family(
-        f"hpc_{kind.name}_{statistic.name}", (), statistic.description
+        f"hpc_{kind.name}_{statistic.name}",
+        (statistic.label,) if statistic.label else (),
+        statistic.description,
+        "counter" if statistic.is_counter else "gauge",
     )
     for kind in SCHEDULERS.values()
     for statistic in kind.statistics
 }
+
+
+def _samples(value: float | Mapping[str, float]) -> Samples:
+    return {(key,): n for key, n in value.items()} if isinstance(value, Mapping) else {(): value}
 
 
 def _scheduler(snapshot: Snapshot) -> Built:
@@ -39,7 +48,7 @@ def _scheduler(snapshot: Snapshot) -> Built:
     return {
         # Also during an outage, since dashboards find their clusters by it.
         INFO: {(kind, snapshot.info.version if snapshot.info else ""): 1},
-        **{_STATISTICS[kind, name]: {(): value} for name, value in statistics.items()},
+        **{_STATISTICS[kind, name]: _samples(value) for name, value in statistics.items()},
     }
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from hpc_collectors.errors import CollectionError
 from hpc_exporter.collection.snapshot import Snapshot
-from hpc_exporter.config.schema import Mail
+from hpc_exporter.config.mail import Mail
 from hpc_exporter.ledger import notices
 from hpc_exporter.ledger.notices import Notice
 from hpc_exporter.ledger.store import Ledger, LedgerError

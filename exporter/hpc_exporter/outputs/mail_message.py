@@ -11,7 +11,7 @@ from email.utils import formatdate, make_msgid
 from typing import NamedTuple
 
 from hpc_exporter.analysis.waste import Finding
-from hpc_exporter.config.schema import Mail
+from hpc_exporter.config.mail import Mail
 from hpc_exporter.ledger.notices import Notice
 from hpc_exporter.outputs.mail_transport import MailError, addresses
 from hpc_exporter.text import printable

@@ -12,7 +12,7 @@ from hpc_collectors import streams
 from hpc_collectors.errors import CollectionError
 from hpc_collectors.process import ProcessTools
 from hpc_collectors.tools import Command
-from hpc_exporter.config.schema import Mail
+from hpc_exporter.config.mail import Mail
 
 TIMEOUT_SECONDS = 30
 

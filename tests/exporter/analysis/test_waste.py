@@ -8,7 +8,8 @@ from hpc_collectors.records import Capacity, Listing, Node
 from hpc_collectors.units import parse_size
 from hpc_exporter.analysis.waste import Policy, findings
 from hpc_exporter.collection.snapshot import Snapshot
-from hpc_exporter.config.schema import ClusterConfig, Config, Ignore, Queue, Waste
+from hpc_exporter.config.schema import ClusterConfig, Config
+from hpc_exporter.config.waste import Ignore, Queue, Waste
 from tests.support.jobs import GIB, HOUR, running
 
 MIB = 1 << 20

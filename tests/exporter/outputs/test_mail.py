@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hpc_exporter.config import values
-from hpc_exporter.config.schema import Mail
+from hpc_exporter.config.mail import Mail
 from hpc_exporter.ledger.store import Ledger, LedgerError
 from hpc_exporter.outputs.mail import flagged, send_new
 from hpc_exporter.outputs.mail_message import compose, full_name

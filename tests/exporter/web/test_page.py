@@ -8,7 +8,8 @@ from hpc_collectors.errors import CollectionError, NotApplicable
 from hpc_collectors.records import Capacity, Identity, Job, Listing, Node
 from hpc_exporter.collection.board import Board
 from hpc_exporter.config.azure import Azure, PartitionVm, Rate
-from hpc_exporter.config.schema import ClusterConfig, Config, Ignore, Waste
+from hpc_exporter.config.schema import ClusterConfig, Config
+from hpc_exporter.config.waste import Ignore, Waste
 from hpc_exporter.metrics.exposition import Exposition
 from hpc_exporter.web.page import Page, render
 from hpc_exporter.web.published import Published

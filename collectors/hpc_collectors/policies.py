@@ -1,0 +1,72 @@
+"""The records of what a site allows: queues, licences, reservations, limits and shares.
+
+Units are those of `records`, and None means unknown. A name that does not apply is empty.
+"""
+
+from msgspec import Struct
+
+QUEUE_STATES = ("up", "down", "draining", "inactive")
+
+
+class QueueState(Struct, gc=False, kw_only=True):
+    """Whether a queue takes jobs and starts them.
+
+    `up` does both, `down` only takes them, `draining` only starts them, `inactive` does neither.
+    """
+
+    name: str
+    state: str
+
+
+class License(Struct, gc=False, kw_only=True):
+    """The seats of one licence; the three counts add up to its total."""
+
+    name: str
+    used: int
+    reserved: int
+    free: int
+
+
+class Reservation(Struct, gc=False, kw_only=True):
+    """Nodes set aside for a time. Jobs in it have its name as their `reservation`."""
+
+    name: str
+    kind: str  # maintenance or use
+    start: int
+    end: int | None
+    hosts: tuple[str, ...] = ()
+    cpus: int | None = None
+
+
+class Limit(Struct, gc=False, kw_only=True):
+    """A limit that is set, with how much of it is in use."""
+
+    name: str  # the scheduler's own: GrpTRES, max_run
+    resource: str = ""  # cpu, mem, gres/gpu; empty for a number of jobs
+    account: str = ""
+    user: str = ""
+    qos: str = ""
+    queue: str = ""
+    value: float
+    used: float
+    is_budget: bool = False  # then both amounts are the resource times seconds
+
+
+class AccountShare(Struct, gc=False, kw_only=True):
+    """An account's part of the cluster: what it is due, and what it has had."""
+
+    account: str
+    shares: float | None = None  # 0 to 1
+    usage: float | None = None  # 0 to 1
+    factor: float | None = None
+    level_factor: float | None = None  # Fair Tree's LevelFS
+
+
+class Explanation(Struct, kw_only=True):
+    """Why a job waits, in sentences for its owner. It holds nothing that is a guess."""
+
+    cause: str
+    details: tuple[str, ...] = ()  # the figures behind the cause
+    remedies: tuple[str, ...] = ()  # what the owner can change
+    expected_start: int | None = None  # the scheduler's own forecast
+    never_starts: bool = False  # as it was asked for
