@@ -6,6 +6,8 @@ from typing import NamedTuple
 from hpc_collectors.records import Job
 from hpc_exporter.config.waste import Queue
 
+_NO_QUEUES: Mapping[str, Queue] = {}
+
 
 class Use(NamedTuple):
     """The two sides of a ratio, kept apart so that sums of them weigh jobs by size."""
@@ -30,11 +32,36 @@ def elapsed_at_sample(job: Job) -> int | None:
     return job.elapsed if job.sampled_at is None else job.sampled_at
 
 
+def judged_cpus(job: Job) -> int | None:
+    """The CPUs that its owner answers for: not the hyper-threads that came with them unasked."""
+    return job.usable_cpus or job.cpus
+
+
+def gpu_count(job: Job) -> int:
+    """Whole GPUs, of all types."""
+    return sum(count for _, count in job.gpus) if job.gpus else 0
+
+
+def is_gpu_job(job: Job) -> bool:
+    return bool(job.gpus) or job.shares_gpu
+
+
 def cpu_use(job: Job) -> Use | None:
     elapsed = elapsed_at_sample(job)
     if job.cpu_used is None or not elapsed or not job.cpus:
         return None
-    return Use(job.cpu_used, elapsed * job.cpus)
+    held: float = elapsed * job.cpus
+    if job.usable_cpus:
+        # The extra threads count as far as the job uses them, so they do not take it past 100%.
+        held = max(elapsed * job.usable_cpus, min(job.cpu_used, held))
+    return Use(job.cpu_used, held)
+
+
+def gpu_use(job: Job) -> Use | None:
+    elapsed = elapsed_at_sample(job)
+    if job.gpu_used is None or not elapsed or not (gpus := gpu_count(job)):
+        return None
+    return Use(job.gpu_used, elapsed * gpus)
 
 
 def memory_use(job: Job) -> Use | None:
@@ -56,22 +83,39 @@ def time_left(job: Job) -> int | None:
     return max(0, job.time_limit - job.elapsed) * job.count
 
 
-def service_units(job: Job, queues: Mapping[str, Queue]) -> ServiceUnits | None:
-    if job.cpus is None or job.elapsed is None:
+def units_per_hour(job: Job, queues: Mapping[str, Queue]) -> float | None:
+    """What a job is charged: by its queue's entry in the config, else as the scheduler bills it."""
+    queue = queues.get(job.queue)
+    if queue is None and job.billing is not None:
+        return job.billing
+    if job.cpus is None:
         return None
-    per_hour: float = job.cpus
-    if queue := queues.get(job.queue):
-        by_memory = (job.memory or 0) / queue.memory_per_cpu if queue.memory_per_cpu else 0
-        per_hour = queue.rate * max(job.cpus, by_memory)
+    for_gpus = queue.gpu_rate * gpu_count(job) if queue else 0
+    return _cpu_units_per_hour(job, queue) + for_gpus
+
+
+def service_units(job: Job, queues: Mapping[str, Queue]) -> ServiceUnits | None:
+    """What a job costs. The waste is that of its CPUs alone, so that a busy GPU job has little."""
+    per_hour = units_per_hour(job, queues)
+    if per_hour is None or job.elapsed is None:
+        return None
     so_far = per_hour * job.elapsed / 3600
     at_limit = None if job.time_limit is None else per_hour * job.time_limit / 3600
     if (cpu := cpu_use(job)) is None:
         return ServiceUnits(so_far, at_limit, None, None)
-    idle = max(0.0, 1 - cpu.ratio)
-    wasted_at_limit = None if at_limit is None else at_limit * idle
-    return ServiceUnits(so_far, at_limit, so_far * idle, wasted_at_limit)
+    for_cpus, idle = _cpu_units_per_hour(job, queues.get(job.queue)), max(0.0, 1 - cpu.ratio)
+    wasted_at_limit = None if job.time_limit is None else for_cpus * job.time_limit / 3600 * idle
+    return ServiceUnits(so_far, at_limit, for_cpus * job.elapsed / 3600 * idle, wasted_at_limit)
 
 
-def size(job: Job) -> tuple[int, int]:
-    """A sort key, for when only the largest jobs can have attention."""
-    return job.cpus or 0, job.elapsed or 0
+def size(job: Job, queues: Mapping[str, Queue] = _NO_QUEUES) -> tuple[float, int, int, int]:
+    """A sort key by cost an hour, for when only the largest jobs can have attention."""
+    return units_per_hour(job, queues) or 0, gpu_count(job), job.cpus or 0, job.elapsed or 0
+
+
+def _cpu_units_per_hour(job: Job, queue: Queue | None) -> float:
+    cpus = job.cpus or 0
+    if queue is None:
+        return cpus
+    by_memory = (job.memory or 0) / queue.memory_per_cpu if queue.memory_per_cpu else 0
+    return queue.rate * max(cpus, by_memory)

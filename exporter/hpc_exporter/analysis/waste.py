@@ -6,7 +6,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from hpc_collectors.records import Job, Node
-from hpc_exporter.analysis.efficiency import cpu_use, elapsed_at_sample, service_units
+from hpc_exporter.analysis.efficiency import (
+    cpu_use,
+    elapsed_at_sample,
+    is_gpu_job,
+    judged_cpus,
+    service_units,
+)
 from hpc_exporter.config.waste import Queue, Waste
 from hpc_exporter.text import count_text, size_text
 
@@ -37,25 +43,26 @@ def low_cpu(job: Job, policy: Policy) -> Verdict | None:
     if (
         not cpu
         or cpu.ratio >= policy.waste.cpu_below
-        or (job.gpus and policy.waste.exempt_gpu_jobs)
+        or (is_gpu_job(job) and policy.waste.exempt_gpu_jobs)
     ):
         return None
     units = service_units(job, policy.queues)
-    assert job.cpus and units and units.wasted is not None
+    if not (cpus := judged_cpus(job)) or not units or units.wasted is None:
+        return None
     # Without a limit, what it has wasted already is the least that it will.
     at_limit = units.wasted_at_limit is not None
     wasted = units.wasted if units.wasted_at_limit is None else units.wasted_at_limit
     if wasted <= policy.waste.min_wasted_service_units:
         return None
-    busy = cpu.ratio * job.cpus
+    busy = cpu.ratio * cpus
     enough = max(1, math.ceil(busy))
     advice = "Check whether it is stuck or waits for input, and ask for less time."
-    if enough < job.cpus:
+    if enough < cpus:
         doubt = "is not stuck" if busy < _STUCK_BELOW_CPUS else "runs in parallel"
         advice = f"Ask for {count_text(enough, 'CPU')}, or check that the program {doubt}."
     outlook = f", and will waste {_units(wasted)} if it runs to its limit" if at_limit else ""
     return Verdict(
-        f"It keeps {busy:.1f} of its {count_text(job.cpus, 'CPU')} busy ({cpu.ratio:.0%})."
+        f"It keeps {busy:.1f} of its {count_text(cpus, 'CPU')} busy ({cpu.ratio:.0%})."
         f" It has wasted {_units(units.wasted)} service units{outlook}.",
         advice,
     )

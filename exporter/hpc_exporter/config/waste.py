@@ -7,6 +7,7 @@ from hpc_exporter.config.values import Duration, Size
 class Queue(Section, frozen=True):
     memory_per_cpu: Size | None = None
     rate: Amount = 1
+    gpu_rate: Amount = 0  # service units per GPU hour
 
 
 class Ignore(Section, frozen=True):

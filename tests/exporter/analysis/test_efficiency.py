@@ -2,8 +2,16 @@ from pathlib import Path
 
 import pytest
 
-from hpc_exporter.analysis.efficiency import cpu_use, memory_use, service_units, time_use
+from hpc_exporter.analysis.efficiency import (
+    cpu_use,
+    gpu_use,
+    memory_use,
+    service_units,
+    size,
+    time_use,
+)
 from hpc_exporter.config.load import load
+from hpc_exporter.config.waste import Queue
 from hpc_exporter.metrics.efficiency import GROUPS
 from tests.support.jobs import GIB, HOUR, running, snapshot_of
 
@@ -27,6 +35,8 @@ def test_cpu_time_is_set_against_the_moment_of_its_sample():
         (cpu_use, {"cpu_used": 1, "cpus": None}),
         (memory_use, {}),
         (memory_use, {"memory_used": GIB, "memory": None}),
+        (gpu_use, {"gpus": (("a100", 1),)}),
+        (gpu_use, {"gpu_used": 1, "shares_gpu": True}),
         (time_use, {"time_limit": None}),
         (time_use, {"elapsed": None}),
     ],
@@ -71,3 +81,40 @@ def test_sums_weigh_by_size_and_leave_out_unmeasured_jobs():
     assert built["hpc_running_memory_measured_bytes"] == 10 * GIB
     assert built["hpc_unmeasured_jobs"] == 1
     assert (built["hpc_service_units"], built["hpc_service_units_wasted"]) == (2200, 198)
+
+
+@pytest.mark.parametrize(
+    ("busy_threads", "ratio", "wasted"), [(1, 1, 0), (0.25, 0.25, 3), (2, 1, 0), (4, 2, 0)]
+)
+def test_a_thread_that_came_unasked_is_paid_for_but_not_wasted(busy_threads, ratio, wasted):
+    job = running(cpus=2, usable_cpus=1, cpu_used=busy_threads * 2 * HOUR)
+    units = service_units(job, {})
+    assert (cpu_use(job).ratio, units.so_far, units.wasted) == (ratio, 4, wasted)
+
+
+def test_gpu_use_covers_all_types_up_to_the_sample():
+    job = running(gpus=(("a100", 3), ("t4", 1)), gpu_used=HOUR, sampled_at=HOUR)
+    assert gpu_use(job) == (HOUR, 4 * HOUR)
+
+
+@pytest.mark.parametrize(
+    ("billing", "queues", "so_far"),
+    [
+        (42, {}, 7056),
+        (None, {}, 336),
+        (0, {}, 0),
+        (42, {"normal": Queue()}, 336),
+        (None, {"normal": Queue(gpu_rate=20)}, 7056),
+    ],
+)
+def test_gpus_weigh_in_the_cost_but_not_in_the_waste(billing, queues, so_far):
+    job = running(cpus=2, gpus=(("a100", 2),), billing=billing, elapsed=168 * HOUR, cpu_used=0)
+    units = service_units(job, queues)
+    assert (units.so_far, units.wasted) == (so_far, 336)
+
+
+def test_the_largest_job_is_the_one_that_costs_most():
+    wide, gpu = running(cpus=32), running(cpus=2, gpus=(("", 2),))
+    assert size(running(cpus=2, billing=42)) > size(wide) > size(gpu)
+    queues = {"normal": Queue(gpu_rate=20)}
+    assert size(gpu, queues) > size(wide, queues)
