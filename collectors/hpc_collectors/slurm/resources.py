@@ -6,12 +6,17 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from hpc_collectors.records import Gpus
+from hpc_collectors.slurm.values import NO_VALUE
 from hpc_collectors.units import parse_count, parse_size
 
 MIB = 1 << 20
 
 _BRACKETS = re.compile(r"\((?!null\))[^)]*\)")
 _GRES_COUNT = re.compile(r"\d+[KMG]?", re.ASCII)
+_GPU_SHARE = re.compile(r"(?:^|,)(?:gres[/:])?((?:shard|mps)(?:[:=][^,]*)?)(?=,|$)")
+_LICENSE = re.compile(r"(?P<name>[^:=*(]+)(?:\(.*\))?(?:[:=*](?P<count>\d{1,9}))?", re.ASCII)
+
+Licenses = tuple[tuple[str, int], ...]
 
 
 class Resources(NamedTuple):
@@ -19,14 +24,18 @@ class Resources(NamedTuple):
     memory: int | None
     nodes: int | None
     gpus: Gpus
+    shares_gpu: bool
+    billing: float | None
+    licenses: Licenses  # only those in AccountingStorageTRES
 
 
 @lru_cache(maxsize=8192)
 def parse_tres(text: str) -> Resources:
     """A job's totals from `cpu=8,mem=32G,node=1,gres/gpu=2,gres/gpu:a100=2`."""
-    cpus = memory = nodes = None
+    cpus = memory = nodes = billing = None
     all_gpus = 0
     typed = []
+    licenses = []
     for entry in text.split(","):
         key, _, value = entry.partition("=")
         if key == "cpu":
@@ -35,14 +44,41 @@ def parse_tres(text: str) -> Resources:
             memory = parse_size(value, MIB) or None  # 0 asks for whole nodes of unknown size
         elif key == "node":
             nodes = parse_size(value)  # 2048 nodes can read 2K
+        elif key == "billing":
+            billing = float(parse_size(value))
         elif key == "gres/gpu":
             all_gpus = parse_size(value)
         elif key.startswith("gres/gpu:"):
-            typed.append((key[9:], parse_size(value)))
+            typed.append((key.removeprefix("gres/gpu:"), parse_size(value)))
+        elif key.startswith("license/"):
+            licenses.append((key.removeprefix("license/"), parse_size(value)))
     # Typed entries break the untyped one down; they are not further GPUs.
     untyped = all_gpus - sum(count for _, count in typed)
-    gpus = tuple(sorted(pair for pair in (*typed, ("", untyped)) if pair[1] > 0))
-    return Resources(cpus, memory, nodes, gpus)
+    return Resources(
+        cpus=cpus,
+        memory=memory,
+        nodes=nodes,
+        gpus=tuple(sorted(pair for pair in (*typed, ("", untyped)) if pair[1] > 0)),
+        shares_gpu=names_gpu_share(text),
+        billing=billing,
+        licenses=tuple(licenses),
+    )
+
+
+@lru_cache(maxsize=1024)
+def names_gpu_share(text: str) -> bool:
+    """Whether TRES, or a request such as `gres:shard:2`, hold a shard or MPS."""
+    return any(not share.endswith(("=0", ":0")) for share in _GPU_SHARE.findall(text))
+
+
+@lru_cache(maxsize=1024)
+def parse_licenses(text: str) -> Licenses:
+    """A request such as `matlab:2,nastran@flex`. Of alternatives, `a|b`, the first counts."""
+    wanted: Counter[str] = Counter()
+    for entry in () if text in NO_VALUE else re.split("[,;]", text.partition("|")[0]):
+        if match := _LICENSE.match(entry):
+            wanted[match["name"]] += int(match["count"] or 1)
+    return tuple(pair for pair in wanted.items() if pair[1])
 
 
 @lru_cache(maxsize=4096)

@@ -1,5 +1,6 @@
 """What to run on a Slurm cluster."""
 
+import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -8,8 +9,8 @@ from typing import Annotated
 from msgspec import Meta
 
 from hpc_collectors import streams
-from hpc_collectors.errors import CollectionError, CommandFailed, NotApplicable
-from hpc_collectors.records import Advice, Identity, Job, Listing, Node, Share, Usage
+from hpc_collectors.errors import CollectionError, CommandFailed, NotApplicable, TooMuch
+from hpc_collectors.records import Advice, Identity, Job, Listing, Node, Selection, Share, Usage
 from hpc_collectors.scheduler import Scheduler, Settings, Statistics
 from hpc_collectors.slurm import sacct, sdiag, sinfo, site, squeue, sshare
 from hpc_collectors.slurm.meter import SSTAT_CURE, Meter
@@ -30,7 +31,12 @@ _FILTERS = {
 _FAILS_WITH_EXIT_0 = (
     r"Invalid job format|Invalid node format|slurm_load_\w+|Unable to contact|fatal:"
 )
-_SACCT_FAILS_WITH_EXIT_0 = r"^sacct: error: (slurmdbd|Problem talking|.*[Pp]ersist|Sending)"
+_TOO_MUCH = "Too wide of a date range|Query result exceeds size limit"
+_SACCT_FAILS_WITH_EXIT_0 = (
+    rf"^sacct: error: (slurmdbd|Problem talking|.*[Pp]ersist|Sending|.*({_TOO_MUCH}))"
+)
+# sacct splits its lists at commas, drops quotes, and takes -1 for all users.
+_PLAIN_NAME = re.compile(r"\w[\w.@$+-]*")
 _NO_ACCOUNTING = "Slurm accounting (slurmdbd) is not set up"
 
 
@@ -64,6 +70,8 @@ class Slurm(Scheduler):
         except CommandFailed as error:
             if "accounting storage is disabled" in error.stderr:
                 raise NotApplicable(_NO_ACCOUNTING) from None
+            if re.search(_TOO_MUCH, error.stderr):
+                raise TooMuch(str(error)) from None
             raise
 
     def detect(self) -> str | None:
@@ -84,10 +92,20 @@ class Slurm(Scheduler):
         return self.run("sinfo", args, partial(sinfo.parse_nodes, table))
 
     def history(self, start: int, end: int) -> Listing[Job]:
-        table = Table(sacct.FIELDS)
+        return self.history_of(start, end, Selection())
+
+    def history_of(self, start: int, end: int, selection: Selection) -> Listing[Job]:
         window = ["-S", f"uts{start}", "-E", f"uts{end}", "-s", sacct.ENDED_STATES]
-        args = ["-a", "-D", "--local", "--noconvert", *window, *table.sacct_options()]
-        return self.run("sacct", args, partial(sacct.parse_ended, table))
+        return self._sacct(window, selection)
+
+    def history_across(self, moment: int, selection: Selection) -> Listing[Job]:
+        # These are the runs with started < -E and ended > -S, whatever state they ended in.
+        return self._sacct(["-S", f"uts{moment - 1}", "-E", f"uts{moment}", "-s", "R"], selection)
+
+    def history_kept(self) -> int | None:
+        if not site.has_accounting(self._site()):
+            return None
+        return site.kept_seconds(self.run("sacctmgr", ["show", "config"], site.parse_settings))
 
     def fairshare(self) -> Listing[Share]:
         args = ["-a", "-P", "-o", ",".join(sshare.FIELDS)]
@@ -144,7 +162,34 @@ class Slurm(Scheduler):
     def _site(self) -> dict[str, str]:
         return self.run("scontrol", ["show", "config"], site.parse_settings)
 
+    def _sacct(self, window: Sequence[str], selection: Selection) -> Listing[Job]:
+        table = Table(sacct.FIELDS)
+        args = [*_filters(selection), "-D", "--local", "--noconvert", *window]
+        try:
+            parse = partial(sacct.parse_ended, table)
+            return self.run("sacct", [*args, *table.sacct_options()], parse)
+        except CommandFailed as error:
+            if not selection.users or "Invalid user id" not in error.stderr:
+                raise
+        # A user who has left is unknown to the system, but their jobs still carry their name.
+        listing = self._sacct(window, selection._replace(users=frozenset()))
+        listing.records = list(filter(selection.matches, listing.records))
+        return listing
+
     def _squeue(self, *filters: str) -> Listing[Job]:
         table = Table(squeue.FIELDS)
         args = ["-a", "--local", "--noconvert", *filters, *table.format_options()]
         return self.run("squeue", args, partial(squeue.parse_jobs, table))
+
+
+def _filters(selection: Selection) -> list[str]:
+    """sacct's options for as much of the selection as it can be trusted with."""
+    options = ["-a"]  # a later -u narrows it
+    for flag, names in (
+        ("-u", selection.users),
+        ("-A", selection.accounts),
+        ("-r", selection.queues),
+    ):
+        if names and all(map(_PLAIN_NAME.fullmatch, names)):
+            options += (flag, ",".join(sorted(names)))
+    return options

@@ -16,6 +16,8 @@ _CONFIG_FILES = (
     "/run/slurm/conf/slurm.conf",
 )
 _CLUSTER_NAME = re.compile(r'^\s*ClusterName\s*=\s*"?([^\s#"]+)', re.IGNORECASE | re.MULTILINE)
+_PURGE_AFTER = re.compile(r"(\d{1,9}) ?(hour|day|month)", re.ASCII)
+_PURGE_UNITS = {"hour": 3600, "day": 86400, "month": 28 * 86400}
 _HIDDEN_BY_PRIVATE_DATA = {
     "jobs": "other users' jobs",
     "usage": "other users' fair share",
@@ -44,6 +46,12 @@ def parse_settings(chunks: Iterable[bytes]) -> dict[str, str]:
 
 def has_accounting(settings: Mapping[str, str]) -> bool:
     return "slurmdbd" in settings.get("AccountingStorageType", "")
+
+
+def kept_seconds(dbd_settings: Mapping[str, str]) -> int | None:
+    """For how long slurmdbd keeps an ended job at the least; None is for ever."""
+    match = _PURGE_AFTER.match(dbd_settings.get("PurgeJobAfter", ""))
+    return int(match[1]) * _PURGE_UNITS[match[2]] if match else None
 
 
 def gathers_usage(settings: Mapping[str, str]) -> bool:

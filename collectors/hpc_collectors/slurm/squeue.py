@@ -3,72 +3,111 @@
 from collections.abc import Iterable
 from sys import intern
 
+from msgspec import Struct, field
+
 from hpc_collectors.records import Job, Listing
 from hpc_collectors.slurm import values
-from hpc_collectors.slurm.resources import job_gpus, parse_tres
+from hpc_collectors.slurm.hostlist import parse_hosts
+from hpc_collectors.slurm.resources import job_gpus, names_gpu_share, parse_licenses, parse_tres
 from hpc_collectors.slurm.table import Table
-from hpc_collectors.slurm.values import parse_limit, parse_reason, parse_time
+from hpc_collectors.slurm.values import parse_limit, parse_name, parse_reason, parse_time
 from hpc_collectors.units import parse_clock
 
-FIELDS = (
-    *("JobID", "JobArrayID", "UserName", "Account", "Partition", "State", "tres-alloc"),
-    *("SubmitTime", "EligibleTime", "StartTime", "EndTime", "TimeUsed", "TimeLimit"),
-    *("tres-per-job", "tres-per-node", "tres-per-task", "tres-per-socket", "NumTasks", "Sockets"),
-    *("Reason", "admin_comment", "Name"),
-)
+
+class Row(Struct, gc=False):
+    raw_id: str = field(name="JobID")
+    job_id: str = field(name="JobArrayID")
+    user: str = field(name="UserName")
+    account: str = field(name="Account")
+    queues: str = field(name="Partition")
+    state: str = field(name="State")
+    tres: str = field(name="tres-alloc")  # the request, while it waits
+    submitted: str = field(name="SubmitTime")
+    eligible: str = field(name="EligibleTime")
+    started: str = field(name="StartTime")
+    ended: str = field(name="EndTime")
+    elapsed: str = field(name="TimeUsed")
+    limit: str = field(name="TimeLimit")
+    per_job: str = field(name="tres-per-job")
+    per_node: str = field(name="tres-per-node")
+    per_task: str = field(name="tres-per-task")
+    per_socket: str = field(name="tres-per-socket")
+    tasks: str = field(name="NumTasks")
+    sockets: str = field(name="Sockets")
+    reason: str = field(name="Reason")
+    comment: str = field(name="admin_comment")
+    name: str = field(name="Name")
+    hosts: str = field(name="NodeList")
+    qos: str = field(name="QOS")
+    reservation: str = field(name="Reservation")
+    licenses: str = field(name="Licenses")
+    is_batch: str = field(name="BatchFlag")
+    priority: str = field(name="PriorityLong")
+    cpus_per_task: str = field(name="cpus-per-task")
+    sharing: str = field(name="OverSubscribe")
+
+
+FIELDS: tuple[str, ...] = Row.__struct_encode_fields__
 _NO_REQUEST = ("N/A",) * 4
 
 
 def parse_jobs(table: Table, chunks: Iterable[bytes]) -> Listing[Job]:
     listing: Listing[Job] = Listing()
-    for row in table.rows(chunks, listing):
+    for cells in table.rows(chunks, listing):
+        row = Row(*cells)
         try:
-            if row[5] != "REVOKED":  # a federation's copy of a job that runs elsewhere
+            if row.state != "REVOKED":  # a federation's copy of a job that runs elsewhere
                 listing.add(_job(row))
         except ValueError as error:
-            listing.skip("bad_value", f"job {row[0]}: {error}")
+            listing.skip("bad_value", f"job {row.raw_id}: {error}")
     return listing.checked()
 
 
-def _job(row: list[str]) -> Job:
-    # fmt: off
-    (
-        raw_id, job_id, user, account, queue, word, tres,
-        submitted, eligible, started, ended, elapsed, limit,
-        per_job, per_node, per_task, per_socket, tasks, sockets,
-        reason, comment, name,
-    ) = row
-    # fmt: on
-    cpus, memory, nodes, gpus = parse_tres(tres)
-    requests = (per_job, per_node, per_task, per_socket)
-    if requests != _NO_REQUEST:
-        gpus = job_gpus(gpus, nodes or 1, tasks, sockets, requests)
+def _job(row: Row) -> Job:
+    held = parse_tres(row.tres)
+    queue, candidate_queues = values.parse_queues(row.queues)
     job = Job(
-        raw_id if job_id == raw_id else job_id,
-        raw_id,
-        intern(user),
-        "" if account == "(null)" else intern(account),
-        intern(queue.partition(",")[0]),
-        values.ACTIVE_STATES.get(word, "unknown"),
-        name,
-        values.count_tasks(job_id) if "[" in job_id else 1,
-        cpus,
-        memory,
-        nodes,
-        gpus,
-        parse_time(submitted),
+        id=row.raw_id,
+        raw_id=row.raw_id,
+        user=intern(row.user),
+        account=parse_name(row.account),
+        queue=queue,
+        state=values.ACTIVE_STATES.get(row.state, "unknown"),
     )
-    job.time_limit = parse_limit(limit)
+    # Assigning is quicker than passing this many keywords, and there may be a million jobs.
+    job.name, job.qos, job.reservation = row.name, parse_name(row.qos), parse_name(row.reservation)
+    job.cpus, job.memory, job.nodes, job.gpus = held.cpus, held.memory, held.nodes, held.gpus
+    job.billing, job.shares_gpu = held.billing, held.shares_gpu
+    job.submitted, job.time_limit = parse_time(row.submitted), parse_limit(row.limit)
+    job.licenses = parse_licenses(row.licenses)
+    job.interactive = row.is_batch == "0"
+    if row.job_id != row.raw_id:
+        job.id, job.array_id = row.job_id, values.array_id(row.job_id)
+        job.count = values.count_tasks(job.id) if "[" in job.id else 1
+    requests = (row.per_job, row.per_node, row.per_task, row.per_socket)
+    if requests != _NO_REQUEST:
+        job.gpus = job_gpus(job.gpus, job.nodes or 1, row.tasks, row.sockets, requests)
+        job.shares_gpu = job.shares_gpu or any(map(names_gpu_share, requests))
     if job.state == "pending":
-        job.elapsed = 0
-        job.reason, job.reason_text = parse_reason(reason), intern(reason)
-        if job.reason not in values.NOT_ELIGIBLE:
-            job.eligible = job.submitted if eligible == submitted else parse_time(eligible)
-        return job
-    job.eligible, job.started = parse_time(eligible), parse_time(started)
-    job.elapsed = None if elapsed in values.NO_VALUE else int(parse_clock(elapsed))
-    job.booting = word == "CONFIGURING"
-    job.admin_comment = "" if comment == "(null)" else comment
-    if job.state == "unknown" and word in values.FINAL_STATES:
-        job.state, job.ended = values.FINAL_STATES[word], parse_time(ended)
+        job.candidate_queues = candidate_queues
+        _add_wait(job, row)
+    else:
+        _add_run(job, row)
     return job
+
+
+def _add_wait(job: Job, row: Row) -> None:
+    job.elapsed = 0
+    job.reason, job.reason_text = parse_reason(row.reason), intern(row.reason)
+    if job.reason not in values.NOT_ELIGIBLE:
+        job.eligible = job.submitted if row.eligible == row.submitted else parse_time(row.eligible)
+
+
+def _add_run(job: Job, row: Row) -> None:
+    job.eligible, job.started = parse_time(row.eligible), parse_time(row.started)
+    job.elapsed = None if row.elapsed in values.NO_VALUE else int(parse_clock(row.elapsed))
+    job.booting = row.state == "CONFIGURING"
+    job.admin_comment = "" if row.comment == "(null)" else row.comment
+    job.hosts = parse_hosts(row.hosts)
+    if job.state == "unknown" and row.state in values.FINAL_STATES:
+        job.state, job.ended = values.FINAL_STATES[row.state], parse_time(row.ended)

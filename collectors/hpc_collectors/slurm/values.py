@@ -2,6 +2,7 @@
 
 import re
 from functools import lru_cache
+from sys import intern
 
 from hpc_collectors.units import parse_clock, parse_count
 
@@ -78,6 +79,23 @@ def parse_limit(text: str) -> int | None:
 
 def parse_optional_count(text: str) -> int | None:
     return None if text in NO_VALUE else parse_count(text)
+
+
+@lru_cache(maxsize=4096)
+def parse_name(text: str) -> str:
+    """An account, QOS or reservation, as one string that all of its jobs share."""
+    return "" if text in ("(null)", "N/A") else text
+
+
+@lru_cache(maxsize=1024)
+def parse_queues(text: str) -> tuple[str, tuple[str, ...]]:
+    """The first partition of `short,long`, and all of them if there are several."""
+    queues = tuple(map(intern, dict.fromkeys(text.split(","))))
+    return queues[0], queues if len(queues) > 1 else ()
+
+
+def array_id(job_id: str) -> str:
+    return intern(job_id.partition("_")[0]) if "_" in job_id else ""
 
 
 def count_tasks(job_id: str) -> int:

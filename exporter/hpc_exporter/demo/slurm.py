@@ -4,10 +4,11 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 
 from hpc_collectors.errors import CommandFailed
-from hpc_collectors.records import Job, Node
+from hpc_collectors.records import Job, Node, Selection
 from hpc_collectors.tools import Command
 from hpc_exporter.demo import azure
 from hpc_exporter.demo.tools import SimulatedTools
+from hpc_exporter.demo.world import HISTORY_SECONDS
 
 Row = dict[str, object]
 
@@ -18,6 +19,7 @@ ClusterName             = {name}
 GresTypes               = gpu
 JobAcctGatherType       = jobacct_gather/cgroup
 PrivateData             = none
+PurgeJobAfter           = {kept_days} days
 SlurmUser               = slurm(64030)
 SLURM_VERSION           = 24.11.7
 """
@@ -53,8 +55,8 @@ Backfilling stats
 \tLast queue length: {waiting}
 """
 _SACCT_FIELDS = """Account AdminComment AllocCPUS AllocTRES Cluster Elapsed ElapsedRaw Eligible End
-JobID JobIDRaw JobName MaxRSS NCPUS NNodes NTasks Partition ReqMem Start State Submit TimelimitRaw
-TotalCPU TRESUsageInTot User"""
+JobID JobIDRaw JobName MaxRSS NCPUS NNodes NodeList NTasks Partition QOS ReqCPUS ReqMem Reservation
+Start State Submit TimelimitRaw TotalCPU TRESUsageInTot User"""
 
 
 class SimulatedSlurm(SimulatedTools):
@@ -73,7 +75,8 @@ class SimulatedSlurm(SimulatedTools):
                 return self._sshare(now)
             case "sdiag":
                 return [self._sdiag(now)]
-        return [_CONFIG.format(name=self.name)] if "config" in args else []
+        config = _CONFIG.format(name=self.name, kept_days=HISTORY_SECONDS // 86400)
+        return [config] if "config" in args else []
 
     def _named(self, args: Sequence[str], now: int) -> list[Job]:
         numbers = (int(word.partition("_")[0].partition("+")[0]) for word in _ids(args))
@@ -107,6 +110,10 @@ class SimulatedSlurm(SimulatedTools):
             "reason": job.reason or "None",
             "admin_comment": self._comment(job) or "(null)",
             "name": job.name,
+            "nodelist": ",".join(job.hosts),
+            "qos": job.qos,
+            "batchflag": int(not job.interactive),
+            "cpus-per-task": 1,
         }
 
     def _comment(self, job: Job) -> str:
@@ -118,7 +125,10 @@ class SimulatedSlurm(SimulatedTools):
             jobs: Iterable[Job] = self._named(args, now)
         else:
             start, end = (int(_value(args, flag).removeprefix("uts")) for flag in ("-S", "-E"))
-            jobs = (self.world.ended if "-s" in args else self.world.between)(start, end, now)
+            is_ending = _value(args, "-s") not in ("", "R")
+            jobs = (self.world.ended if is_ending else self.world.between)(start, end, now)
+            selection = Selection(*(frozenset(_list(args, flag)) for flag in ("-u", "-A", "-r")))
+            jobs = filter(selection.matches, jobs)
         fields = _value(args, "-o").split(",")
         keys = [field.lower() for field in fields]
         separator = next(arg.partition("=")[2] for arg in args if arg.startswith("--delimiter"))
@@ -155,6 +165,9 @@ class SimulatedSlurm(SimulatedTools):
             "totalcpu": _clock(int(used or 0)),
             "admincomment": self._comment(job) if job.ended else "",
             "jobname": job.name,
+            "nodelist": ",".join(job.hosts) or "None assigned",
+            "qos": job.qos,
+            "reqcpus": job.cpus,
         }
 
     def _sshare(self, now: int) -> Iterator[str]:
@@ -189,8 +202,12 @@ def _value(args: Sequence[str], flag: str) -> str:
     return args[args.index(flag) + 1] if flag in args else ""
 
 
+def _list(args: Sequence[str], flag: str) -> list[str]:
+    return list(filter(None, _value(args, flag).split(",")))
+
+
 def _ids(args: Sequence[str]) -> list[str]:
-    return list(filter(None, _value(args, "-j").split(",")))
+    return _list(args, "-j")
 
 
 def _formatted(args: Sequence[str], rows: Iterable[Row]) -> Iterator[str]:

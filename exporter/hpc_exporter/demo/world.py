@@ -151,9 +151,11 @@ class World:
             time_limit=(period * chance.randrange(100, 300) // 6000 + 1) * 60,
             reason=chance.choice(("Priority", "Priority", "Resources")),
             karma=round(user * 37 % 200 / 100 - 0.4, 3),
+            qos="high" if number % 7 == 0 else "normal",
         )
         if host:
             self._run(job, chance, submitted, period, now)
+            job.hosts = (host.name,) if job.started else ()
         else:
             self._wait(job, chance, submitted + period, now)
         return job

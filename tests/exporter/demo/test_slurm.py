@@ -6,7 +6,7 @@ from hpc_exporter.demo.slurm import SimulatedSlurm
 from hpc_exporter.demo.world import World
 
 FACTS = ("raw_id", "user", "account", "queue", "state", "count", "submitted", "started", "elapsed")
-SIZES = ("cpus", "memory", "nodes", "gpus", "time_limit")
+SIZES = ("cpus", "memory", "nodes", "gpus", "time_limit", "hosts", "qos")
 
 
 def facts(jobs, names):
