@@ -99,6 +99,7 @@ class Job(Struct, gc=False):
     candidate_queues: tuple[str, ...] = ()  # where a waiting job may run, if in more than `queue`
     licenses: tuple[tuple[str, int], ...] = ()  # (name, count) pairs of one task
     gpu_used: float | None = None  # busy GPU seconds: from a mean over time, never from a peak
+    gpu_idle_for: int | None = None  # how long all its GPUs had then been idle without a break
 
     @property
     def run(self) -> str:

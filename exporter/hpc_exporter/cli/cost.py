@@ -2,7 +2,7 @@
 
 The figures are estimates from list prices, or from the config's rates; they are not a bill.
 jobs.csv leaves out idle VMs. partition.csv and partition_hourly.csv, which need CycleCloud,
-include them. Days are UTC days.
+include them. Days are UTC days, unless --timezone names another zone.
 
   hpc-exporter cost -o report                       today, until now
   hpc-exporter cost -s 2026-08-01 -e 2026-08-31 -o august
@@ -10,14 +10,12 @@ include them. Days are UTC days.
 """
 
 import argparse
-import calendar
 import os
 import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from datetime import date, datetime, timezone
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -31,6 +29,7 @@ from hpc_collectors.errors import CollectionError, NotApplicable
 from hpc_collectors.records import Job, Listing
 from hpc_collectors.slurm import report
 from hpc_collectors.slurm.scheduler import Slurm
+from hpc_exporter.cli.options import add_days, time_span
 from hpc_exporter.cli.reports import add_report_options, print_json, print_table
 from hpc_exporter.cli.session import Session
 from hpc_exporter.collection.cluster import Cluster
@@ -43,8 +42,6 @@ from hpc_exporter.cost_report.pricer import Pricer
 from hpc_exporter.cost_report.summary import summarize
 from hpc_exporter.text import printable
 
-_DAY = 86400
-_FURTHEST_BACK_DAYS = 5 * 366  # a slip in the year must not become thousands of calls
 _TOP = 10
 _USUAL_COUNTS = {
     "total": "Total jobs",
@@ -64,8 +61,7 @@ _OTHER_COUNTS = {
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("-s", "--start", type=_day, metavar="DATE", help="first day, YYYY-MM-DD (default: today)")
-    add("-e", "--end", type=_day, metavar="DATE", help="last day, included (default: until now)")
+    add_days(parser, "today", "until now")
     add("-o", "--out", type=Path, required=True, metavar="DIR", help="folder for the CSV files")
     add("-f", "--fmt", metavar="FIELDS", help="jobs.csv's first columns: names from sacct -e")
     add("-c", "--config", metavar="FILE", help=f"CycleCloud's login (default: {AUTOSCALE_FILE})")
@@ -77,7 +73,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    span = time_span(args.start, args.end, int(time.time()))
+    span = time_span(args.start, args.end, int(time.time()), args.timezone)
     session = Session(args)
     cluster, slurm = _slurm_cluster(session)
     config = _azure_config(cluster, args)
@@ -118,29 +114,6 @@ def run(args: argparse.Namespace) -> int:
     for problem in problems:
         print(f"hpc-exporter: {printable(problem)}", file=sys.stderr)
     return int(failed or bool(pricer.failures or skipped.failures))
-
-
-def time_span(first: date | None, last: date | None, now: int) -> tuple[int, int]:
-    """From the first day's start until before the last day's end, or until now."""
-    today = datetime.fromtimestamp(now, timezone.utc).date()
-    first, last = first or today, last or today
-    # East of Greenwich, the local day may have begun before UTC's.
-    latest_end = max(today, date.fromtimestamp(now))
-    for option, day, latest in (("start", first, today), ("end", last, latest_end)):
-        if day > latest:
-            raise ConfigError(f"--{option}: {day} is in the future; today in UTC is {today}")
-    if first > last:
-        raise ConfigError(f"--start: {first} is after the end, {last}")
-    if (today - first).days > _FURTHEST_BACK_DAYS:
-        raise ConfigError(f"--start: {first} is more than five years ago")
-    return calendar.timegm(first.timetuple()), min(now, calendar.timegm(last.timetuple()) + _DAY)
-
-
-def _day(text: str) -> date:
-    try:
-        return datetime.strptime(text, "%Y-%m-%d").date()
-    except ValueError:
-        raise argparse.ArgumentTypeError(f"expected a date as YYYY-MM-DD, got {text!r}") from None
 
 
 def _slurm_cluster(session: Session) -> tuple[Cluster, Slurm]:

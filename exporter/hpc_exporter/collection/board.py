@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 from hpc_collectors.errors import CollectionError, NotApplicable
 from hpc_collectors.records import Listing
-from hpc_exporter.collection.snapshot import Health, Snapshot
+from hpc_exporter.collection.collected import Health
+from hpc_exporter.collection.snapshot import Snapshot
 from hpc_exporter.config.schema import ClusterConfig, Config
 
 log = logging.getLogger(__name__)

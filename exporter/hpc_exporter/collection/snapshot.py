@@ -1,69 +1,17 @@
 """What is known of one cluster at one moment. Metrics, reports and the page all read this."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 from weakref import WeakKeyDictionary
 
-from hpc_collectors.records import Identity, Job, Listing, Node, Record, Share, Usage
+from hpc_collectors.records import Job, Listing, Node, Record
 from hpc_exporter.analysis import leaderboard, waste
-from hpc_exporter.config.schema import ClusterConfig, Config
+from hpc_exporter.collection.collected import Collected
 
 _NODE_SHARES: WeakKeyDictionary[Listing[Node], dict[str, float]] = WeakKeyDictionary()
 
 
-@dataclass(frozen=True)
-class Health:
-    up: bool
-    duration: float
-    last_success: float | None = None
-    errors: int = 0
-    last_error: str = ""
-    error_type: type[Exception] | None = None  # None for a listing that only lacks a part
-    skipped: Mapping[str, int] = field(default_factory=dict)
-    first_problem: str = ""  # of the skipped records
-
-
-@dataclass(frozen=True)
-class Snapshot:
-    """A collector's data is None until it has succeeded, and again once it is stale."""
-
-    config: Config
-    cluster: ClusterConfig
-    now: float
-    data: Mapping[str, Any]
-    health: Mapping[str, Health] = field(default_factory=dict)
-    not_applicable: Mapping[str, str] = field(default_factory=dict)  # and why
-
-    @property
-    def info(self) -> Identity | None:
-        return self.data.get("info")
-
-    @property
-    def queue(self) -> Listing[Job] | None:
-        return self.data.get("queue")
-
-    @property
-    def nodes(self) -> Listing[Node] | None:
-        return self.data.get("nodes")
-
-    @property
-    def history(self) -> Listing[Job] | None:
-        """The runs that ended lately: at least since the top of the hour."""
-        return self.data.get("history")
-
-    @property
-    def usage(self) -> Listing[Usage] | None:
-        return self.data.get("usage")
-
-    @property
-    def fairshare(self) -> Listing[Share] | None:
-        return self.data.get("fairshare")
-
-    @property
-    def controller(self) -> Mapping[str, float] | None:
-        return self.data.get("controller")
+class Snapshot(Collected):
+    """The collectors' data, with what follows from it."""
 
     @cached_property
     def running(self) -> list[Job]:
@@ -86,6 +34,8 @@ class Snapshot:
 
     @property
     def leaderboard(self) -> dict[tuple[str, ...], float]:
+        if self.queue is None:  # ended jobs alone would pass for all of them
+            return {}
         since = leaderboard.top_of_hour(self.now)
         return leaderboard.leaderboard(records(self.queue), records(self.history), since)
 

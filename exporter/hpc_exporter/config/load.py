@@ -17,7 +17,20 @@ from hpc_exporter.config.strict_yaml import ConfigError, not_one_of
 log = logging.getLogger(__name__)
 
 DEFAULT_FILE = Path("/etc/hpc-exporter/config.yml")
-COLLECTORS = ("info", "queue", "nodes", "history", "usage", "fairshare", "controller")
+COLLECTORS = (
+    "info",
+    "queue",
+    "nodes",
+    "history",
+    "usage",
+    "fairshare",
+    "controller",
+    "queue_states",
+    "licenses",
+    "reservations",
+    "limits",
+    "account_shares",
+)
 COLLECTORS_FOR_AZURE = ("prices", "cost")
 
 _COMMON_KEYS = frozenset(ClusterConfig.__struct_fields__) - {"settings"}

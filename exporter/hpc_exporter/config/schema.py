@@ -10,7 +10,7 @@ from msgspec import Meta
 from hpc_exporter.config.azure import Azure
 from hpc_exporter.config.mail import Mail
 from hpc_exporter.config.section import Name, Section, Words
-from hpc_exporter.config.values import Address, Duration, Period
+from hpc_exporter.config.values import Address, Duration, Period, Size
 from hpc_exporter.config.waste import Queue, Waste
 
 DROPPABLE_LABELS = ("user", "account")
@@ -60,6 +60,9 @@ class Config(Section, frozen=True):
     state_dir: Name | None = None
     drop_labels: frozenset[str] = frozenset()
     max_job_series: Annotated[int, Meta(ge=0)] = 200
+    max_node_series: Annotated[int, Meta(ge=0)] = 5000
+    keep_runs: Duration = Duration(400 * 86400)
+    max_ledger_size: Size = Size(8 << 30)
     new_series_delay: Duration = Duration(120)
     clusters: tuple[ClusterConfig, ...] = ()
     waste: Waste = Waste()

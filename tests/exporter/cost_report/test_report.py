@@ -15,7 +15,7 @@ from hpc_collectors.errors import CollectionError, TooMuch
 from hpc_collectors.records import Job, Listing
 from hpc_collectors.slurm.report import runs_between
 from hpc_collectors.slurm.scheduler import Slurm
-from hpc_exporter.cli.cost import time_span
+from hpc_exporter.cli.options import time_span
 from hpc_exporter.config.azure import Azure
 from hpc_exporter.config.schema import ClusterConfig
 from hpc_exporter.config.strict_yaml import ConfigError
