@@ -1,18 +1,17 @@
 """Parses the command line, and turns errors into one line and an exit code."""
 
 import argparse
+import errno
 import importlib
-import logging
-import os
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from hpc_collectors.errors import CollectionError, NotApplicable
 from hpc_exporter import __version__
+from hpc_exporter.cli import streams
 from hpc_exporter.config.strict_yaml import ConfigError
-from hpc_exporter.text import printable
 
 # Each is a module here, with add_arguments() and run(); its docstring is its help.
 COMMANDS = {
@@ -24,6 +23,9 @@ COMMANDS = {
     "watch": "live CPU, memory and time bars for one job",
     "waste": "jobs that hold what they do not use; can mail their owners",
     "cost": "Azure cost per job, SKU and partition at list prices, as CSV files",
+    "validate": "read the config as `serve` would, and start nothing",
+    "check-service": "check the systemd service, as its user and inside its sandbox",
+    "files": "write the unit, example config, alert rules and dashboards to a folder",
 }
 _DESCRIPTION = "Metrics and reports on who uses, wastes and pays for a Slurm, PBS or OAR cluster."
 _EPILOG = """\
@@ -40,34 +42,45 @@ _DEMO_JOBS = 120
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    argv = sys.argv[1:] if argv is None else argv
-    parser = _parser(argv)
-    args = parser.parse_args(argv, argparse.Namespace(**_DEFAULTS, demo_jobs=_DEMO_JOBS))
-    if args.command is None:
-        parser.print_help(sys.stderr)
-        return 2
-    _set_up_output(args.log_level or ("info" if args.command == "serve" else "warning"))
-    # Unwinding ends the tools that we started; dying of the signal would not.
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) is not signal.SIG_IGN:
-            signal.signal(number, lambda number, _: sys.exit(128 + number))
+    streams.prepare()
     try:
-        code: int = args.run(args)
-        sys.stdout.flush()
+        try:
+            return _run(sys.argv[1:] if argv is None else argv)
+        finally:
+            sys.stdout.flush()
     except (ConfigError, CollectionError, NotApplicable) as error:
-        print(f"hpc-exporter: {printable(str(error))}", file=sys.stderr)
+        streams.report_error(str(error))
         return 2 if isinstance(error, ConfigError) else 1
     except KeyboardInterrupt:
         return 130
     except OSError as error:  # output that cannot be written
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        if not isinstance(error, BrokenPipeError):
-            print(f"hpc-exporter: {error}", file=sys.stderr)
+        streams.discard(sys.stdout)
+        if error.errno == errno.EBADF:
+            streams.report_error("cannot write the output: stdout is closed")
+        elif error.errno != errno.EPIPE:
+            streams.report_error(str(error))
         return 1
+    finally:
+        streams.flush_errors()
+
+
+def _run(argv: Sequence[str]) -> int:
+    parser = make_parser(argv)
+    args = parser.parse_args(argv, argparse.Namespace(**_DEFAULTS, demo_jobs=_DEMO_JOBS))
+    if args.command is None:
+        parser.print_help(sys.stderr)
+        return 2
+    streams.start_logging(args.log_level or ("info" if args.command == "serve" else "warning"))
+    # Unwinding ends the tools that we started; dying of the signal would not.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, lambda number, _: sys.exit(128 + number))
+    code: int = args.run(args)
     return code
 
 
-def _parser(argv: Sequence[str]) -> argparse.ArgumentParser:
+def make_parser(wanted: Collection[str]) -> argparse.ArgumentParser:
+    """The parser of the command line, with the options of the commands named in `wanted`."""
     raw = argparse.RawDescriptionHelpFormatter
     parser = argparse.ArgumentParser(
         "hpc-exporter", description=_DESCRIPTION, epilog=_EPILOG, formatter_class=raw
@@ -77,8 +90,8 @@ def _parser(argv: Sequence[str]) -> argparse.ArgumentParser:
     _add_common_options(parser)
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, formatter_class=raw, allow_abbrev=False)
-        if name in argv:  # the others' imports would cost the daemon memory
-            module = importlib.import_module(f"hpc_exporter.cli.{name}")
+        if name in wanted:  # the others' imports would cost the daemon memory
+            module = importlib.import_module(f"hpc_exporter.cli.{name.replace('-', '_')}")
             command.description = module.__doc__
             command.set_defaults(run=module.run)
             module.add_arguments(command)
@@ -121,17 +134,3 @@ def _demo_size(text: str) -> int:
     if not text.isdecimal() or not 1 <= int(text) <= 1_000_000:
         raise argparse.ArgumentTypeError("expected a number from 1 to 1000000")
     return int(text)
-
-
-class _OneLineFormatter(logging.Formatter):
-    def formatMessage(self, record: logging.LogRecord) -> str:
-        return printable(super().formatMessage(record))
-
-
-def _set_up_output(level: str) -> None:
-    if hasattr(sys.stdout, "reconfigure"):  # a name must not fail in an ASCII locale
-        sys.stdout.reconfigure(errors="backslashreplace")
-    clock = "" if "JOURNAL_STREAM" in os.environ else "%(asctime)s "  # the journal has its own
-    handler = logging.StreamHandler()
-    handler.setFormatter(_OneLineFormatter(f"{clock}%(levelname)s %(message)s", "%F %T"))
-    logging.basicConfig(level=level.upper(), handlers=[handler], force=True)

@@ -1,0 +1,35 @@
+"""Reads the config as `serve` would, and starts nothing. It is silent if all is well.
+
+It takes the options of `serve`. The unit runs it, so that `systemctl reload` fails when the daemon
+has rejected a config.
+
+  hpc-exporter validate --config.file new.yml
+"""
+
+import argparse
+
+from msgspec.structs import replace
+
+from hpc_exporter.cli import serve
+from hpc_exporter.cli.session import Session
+from hpc_exporter.config import load
+from hpc_exporter.config.schema import Config
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    serve.add_arguments(parser)
+    parser.add_argument(
+        "--print-state-dir",
+        action="store_true",
+        help="look for no scheduler, and print the folder of the ledger",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.print_state_dir:
+        file = args.config_file or load.default_file()
+        config = load.load(file) if file else Config()
+        print(replace(config, state_dir=args.state_dir or config.state_dir).state_folder)
+    else:
+        Session(args)
+    return 0
