@@ -108,7 +108,7 @@ class Slurm(Scheduler):
         return site.kept_seconds(self.run("sacctmgr", ["show", "config"], site.parse_settings))
 
     def fairshare(self) -> Listing[Share]:
-        args = ["-a", "-P", "-o", ",".join(sshare.FIELDS)]
+        args = ["-a", "-m", "-P", "-o", ",".join(sshare.FIELDS)]
         try:
             listing = self.run("sshare", args, sshare.parse_shares)
         except CommandFailed as error:

@@ -7,7 +7,7 @@ from hpc_collectors import streams
 from hpc_collectors.errors import CollectionError
 from hpc_collectors.records import Listing, Share
 
-FIELDS = ("Account", "User", "FairShare")
+FIELDS = ("Account", "User", "Partition", "FairShare")
 
 
 def parse_shares(chunks: Iterable[bytes]) -> Listing[Share]:
@@ -17,10 +17,12 @@ def parse_shares(chunks: Iterable[bytes]) -> Listing[Share]:
         raise CollectionError("output lacks the table that was asked for")
     for line in lines:
         try:
-            account, user, factor = line.split("|")
+            account, user, queue, factor = line.split("|")
             if user and factor and math.isfinite(float(factor)):
                 # The indent shows how deep the account is nested.
-                listing.add(Share(user, account.strip(), float(factor)))
+                listing.add(
+                    Share(user=user, account=account.strip(), factor=float(factor), queue=queue)
+                )
         except ValueError:
             listing.skip("malformed", f"unexpected line {line[:80]!r}")
     return listing.checked()

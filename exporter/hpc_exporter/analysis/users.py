@@ -14,7 +14,7 @@ class QueueUse:
 
     running: int = 0
     waiting: int = 0
-    resources: int = 0
+    resources: int = 0  # CPUs, unless the scheduler has a count of its own
     gpus: int = 0
     karma: float | None = None
     fairshare: float | None = None
@@ -26,8 +26,17 @@ class UserUse:
     queues: dict[str, QueueUse] = field(default_factory=lambda: defaultdict(QueueUse))
 
 
+def best_factors(shares: Iterable[Share]) -> dict[tuple[str, ...], float]:
+    """The fair share of each user and account, who may have an association for each queue."""
+    best: dict[tuple[str, ...], float] = {}
+    for share in shares:
+        key = (share.user, share.account)
+        best[key] = max(share.factor, best.get(key, share.factor))
+    return best
+
+
 def use_by_user(jobs: Iterable[Job], shares: Iterable[Share]) -> dict[str, UserUse]:
-    factors = {(share.user, share.account): share.factor for share in shares}
+    factors = best_factors(shares)
     users: dict[str, UserUse] = defaultdict(UserUse)
     for job in jobs:
         user = users[job.user]
@@ -36,7 +45,8 @@ def use_by_user(jobs: Iterable[Job], shares: Iterable[Share]) -> dict[str, UserU
         queue = user.queues[job.queue]
         queue.running += job.count if job.state == "running" else 0
         queue.waiting += job.count if job.state in WAITING_STATES else 0
-        queue.resources += (job.cpus or 0) * job.count
+        resources = job.cpus if job.resources is None else job.resources
+        queue.resources += (resources or 0) * job.count
         queue.gpus += sum(count for _, count in job.gpus) * job.count
         queue.karma = _highest(queue.karma, job.karma)
         queue.fairshare = _highest(queue.fairshare, factors.get((job.user, job.account)))

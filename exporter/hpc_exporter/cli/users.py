@@ -1,7 +1,7 @@
 """Shows each user's time reserved, and per queue their jobs, resources, GPUs and priority.
 
-Time reserved is the time limit less the elapsed time, over all active jobs. Resources (CPUs) and
-GPUs cover waiting jobs too.
+Time reserved is the time limit less the elapsed time, over all active jobs. Resources are CPUs,
+or on OAR its own count. They and the GPUs cover waiting jobs too.
 """
 
 import argparse

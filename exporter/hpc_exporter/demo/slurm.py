@@ -171,11 +171,11 @@ class SimulatedSlurm(SimulatedTools):
         }
 
     def _sshare(self, now: int) -> Iterator[str]:
-        yield "Account|User|FairShare\nroot||\n"
+        yield "Account|User|Partition|FairShare\nroot|||\n"
         for number, user in enumerate(self.world.users):
             for account in self.world.accounts_of(number):
                 factor = (number * 37 + len(account) * 11 + now // 3600) % 100 / 100
-                yield f"  {account}|{user}|{factor:.6f}\n"
+                yield f"  {account}|{user}||{factor:.6f}\n"
 
     def _sdiag(self, now: int) -> str:
         minutes, size = now % 86400 // 60 + 1, len(self.world.hosts)

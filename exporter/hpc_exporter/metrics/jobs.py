@@ -3,6 +3,7 @@
 from hpc_collectors.records import ACTIVE_STATES
 from hpc_exporter.analysis.efficiency import time_left
 from hpc_exporter.analysis.leaderboard import top_of_hour
+from hpc_exporter.analysis.users import best_factors
 from hpc_exporter.collection.snapshot import Snapshot, records
 from hpc_exporter.ledger.totals import OWNER, Labels
 from hpc_exporter.metrics.family import Built, Family, Group, sums
@@ -11,7 +12,7 @@ _BY_STATE = (*OWNER, "state")
 _HELD = "allocated to active jobs, or requested by waiting ones"
 
 JOBS = Family("hpc_jobs", _BY_STATE, "Active jobs; each array task counts as one")
-CPUS = Family("hpc_jobs_cpus", _BY_STATE, f"CPUs {_HELD}; on OAR, resources")
+CPUS = Family("hpc_jobs_cpus", _BY_STATE, f"CPUs {_HELD}")
 MEMORY = Family("hpc_jobs_memory_bytes", _BY_STATE, f"Memory {_HELD}")
 NODES = Family("hpc_jobs_nodes", _BY_STATE, f"Nodes {_HELD}; a shared node counts for each job")
 GPUS = Family(
@@ -36,7 +37,13 @@ KARMA = Family(
 FAIRSHARE = Family(
     "hpc_user_fairshare_ratio",
     ("user", "account"),
-    "Fair-share factor; higher goes first",
+    "Fair-share factor, the best of the user's associations with the account; higher goes first",
+    summable=False,
+)
+ASSOCIATION_FAIRSHARE = Family(
+    "hpc_association_fairshare_ratio",
+    OWNER,
+    "Fair-share factor of each association; the queue is empty unless it is bound to one",
     summable=False,
 )
 LEADERBOARD = Family(
@@ -95,6 +102,14 @@ def _jobs(snapshot: Snapshot) -> Built:
     }
 
 
+def _shares(snapshot: Snapshot) -> Built:
+    shares = records(snapshot.fairshare)
+    return {
+        FAIRSHARE: best_factors(shares),
+        ASSOCIATION_FAIRSHARE: {(s.user, s.account, s.queue): s.factor for s in shares},
+    }
+
+
 GROUPS = (
     Group(
         "Active jobs",
@@ -108,10 +123,5 @@ GROUPS = (
         lambda snapshot: (snapshot.queue, snapshot.history, top_of_hour(snapshot.now)),
         lambda snapshot: {LEADERBOARD: snapshot.leaderboard},
     ),
-    Group(
-        "Users",
-        (FAIRSHARE,),
-        lambda snapshot: snapshot.fairshare,
-        lambda s: {FAIRSHARE: {(r.user, r.account): r.factor for r in records(s.fairshare)}},
-    ),
+    Group("Users", (FAIRSHARE, ASSOCIATION_FAIRSHARE), lambda s: s.fairshare, _shares),
 )

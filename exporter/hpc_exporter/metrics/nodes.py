@@ -18,9 +18,22 @@ QUEUE_GPUS = Family("hpc_queue_gpus", ("queue", "state", "gpu_type"), f"A queue'
 UNAVAILABLE = Family(
     "hpc_node_unavailable",
     ("node", "state", "reason"),
-    "1 for each node that is down, drained or draining",
+    "1 for each node that is down, drained or draining; `drop_labels` empties the reason",
 )
-_FAMILIES = (NODES, CPUS, MEMORY, GPUS, QUEUE_NODES, QUEUE_CPUS, QUEUE_GPUS, UNAVAILABLE)
+POWERED_DOWN_CPUS = Family(
+    "hpc_nodes_powered_down_cpus",
+    (),
+    "CPUs of powered-down nodes; hpc_nodes_cpus holds them too",
+)
+QUEUE_POWERED_DOWN_CPUS = Family(
+    "hpc_queue_powered_down_cpus",
+    ("queue",),
+    f"CPUs of a queue's powered-down nodes; hpc_queue_cpus holds them too, and {_OVERLAP}",
+)
+_FAMILIES = (
+    *(NODES, CPUS, POWERED_DOWN_CPUS, MEMORY, GPUS),
+    *(QUEUE_NODES, QUEUE_CPUS, QUEUE_POWERED_DOWN_CPUS, QUEUE_GPUS, UNAVAILABLE),
+)
 
 
 def _nodes(snapshot: Snapshot) -> Built:
@@ -36,7 +49,11 @@ def _nodes(snapshot: Snapshot) -> Built:
     queues = sorted({queue for node in snapshot.nodes.records for queue in node.queues})
     built[NODES].update({(state,): 0 for state in NODE_STATES})
     built[QUEUE_NODES].update({(queue, state): 0 for queue in queues for state in NODE_STATES})
+    built[POWERED_DOWN_CPUS][()] = 0
+    built[QUEUE_POWERED_DOWN_CPUS].update({(queue,): 0 for queue in queues})
     for node in snapshot.nodes.records:
+        powered_down = sum(node.cpus) if node.cpus and node.state == "powered_down" else 0
+        built[POWERED_DOWN_CPUS][()] += powered_down
         built[NODES][(node.state,)] += 1
         add(CPUS, (), node.cpus)
         add(MEMORY, (), node.memory)
@@ -45,10 +62,12 @@ def _nodes(snapshot: Snapshot) -> Built:
         for queue in node.queues:
             built[QUEUE_NODES][queue, node.state] += 1
             add(QUEUE_CPUS, (queue,), node.cpus)
+            built[QUEUE_POWERED_DOWN_CPUS][(queue,)] += powered_down
             for gpu_type, gpus in node.gpus:
                 add(QUEUE_GPUS, (queue,), gpus, (gpu_type,))
         if node.state in ("down", "drained", "draining"):
-            built[UNAVAILABLE][node.name, node.state, node.reason] = 1
+            reason = "" if snapshot.config.drop_labels else node.reason  # it may name anybody
+            built[UNAVAILABLE][node.name, node.state, reason] = 1
     return built
 
 

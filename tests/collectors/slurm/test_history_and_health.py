@@ -42,9 +42,10 @@ def test_an_overflowed_memory_request_is_unknown():
 
 
 def test_fair_share_of_nested_accounts():
-    text = b"Hello\nAccount|User|FairShare\nroot||\n a||\n  b||0.5\n   b|ada|0.25\n   b|bo|inf\n"
-    (share,) = sshare.parse_shares([text]).records
-    assert (share.user, share.account, share.factor) == ("ada", "b", 0.25)
+    text = b"Hello\nAccount|User|Partition|FairShare\nroot|||\n a|||\n  b|||0.5\n"
+    text += b"   b|ada||0.25\n   b|ada|gpu|0.75\n   b|bo||inf\n"
+    shares = [(s.user, s.account, s.queue, s.factor) for s in sshare.parse_shares([text]).records]
+    assert shares == [("ada", "b", "", 0.25), ("ada", "b", "gpu", 0.75)]
 
 
 def test_sdiag_tells_its_two_sections_apart():
