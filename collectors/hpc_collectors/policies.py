@@ -60,6 +60,7 @@ class AccountShare(Struct, gc=False, kw_only=True):
     usage: float | None = None  # 0 to 1
     factor: float | None = None
     level_factor: float | None = None  # Fair Tree's LevelFS
+    parent: str = ""
 
 
 class Explanation(Struct, kw_only=True):

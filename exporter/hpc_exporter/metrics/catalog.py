@@ -1,10 +1,27 @@
 """Every family that the exporter serves."""
 
-from hpc_exporter.metrics import azure, efficiency, finished, health, jobs, nodes
+from hpc_exporter.metrics import (
+    allowances,
+    azure,
+    each_node,
+    efficiency,
+    finished,
+    health,
+    jobs,
+    licenses,
+    nodes,
+    queues,
+    reservations,
+)
 
 GROUPS = (
     *jobs.GROUPS,
     *nodes.GROUPS,
+    *each_node.GROUPS,
+    *queues.GROUPS,
+    *licenses.GROUPS,
+    *reservations.GROUPS,
+    *allowances.GROUPS,
     *efficiency.GROUPS,
     *finished.GROUPS,
     *azure.GROUPS,

@@ -53,7 +53,8 @@ def test_sdiag_tells_its_two_sections_apart():
     assert statistics["schedule_last_cycle_seconds"] == 0.000088
     assert statistics["backfill_last_cycle_seconds"] == 0.000123
     assert statistics["statistics_reset_timestamp_seconds"] == 1798178402
-    assert statistics.keys() == {statistic.name for statistic in sdiag.STATISTICS}
+    absent = {statistic.name for statistic in sdiag.STATISTICS} - statistics.keys()
+    assert absent == {"schedule_exits", "backfill_exits"}  # 22.05 does not print them
 
 
 @needs_shared_samples

@@ -1,0 +1,29 @@
+"""The seats of each licence, and the demand that waits for them."""
+
+from hpc_exporter.collection.snapshot import Snapshot, records
+from hpc_exporter.metrics.family import Built, Family, Group, sums
+
+SEATS = Family(
+    "hpc_licenses",
+    ("license", "state"),
+    "Seats that are used, reserved or free; they add up to the total",
+)
+WANTED = Family("hpc_licenses_wanted", ("license",), "Seats that pending jobs ask for")
+
+
+def _licenses(snapshot: Snapshot) -> Built:
+    seats, wanted = sums(), sums()
+    for license in records(snapshot.licenses):
+        seats[license.name, "used"] += license.used
+        seats[license.name, "reserved"] += license.reserved
+        seats[license.name, "free"] += license.free
+        if snapshot.queue is not None:
+            wanted[(license.name,)] = 0
+    for job in records(snapshot.queue):
+        if job.licenses and job.state == "pending":
+            for name, count in job.licenses:
+                wanted[(name,)] += count * job.count
+    return {SEATS: seats, WANTED: wanted}
+
+
+GROUPS = (Group("Licences", (SEATS, WANTED), lambda s: (s.licenses, s.queue), _licenses),)
