@@ -19,6 +19,7 @@ F2_SPOT = F2._replace(spot=True)
 HB = Vm("eastus", "Standard_HB120rs_v3", False)
 USERNAME, PASSWORD = "cyclecloud_access", "s3cret-pässword-密"
 CLUSTER_NAME = "My Cluster/1"
+_FILTER_TERM = re.compile(r"(serviceName|armRegionName|armSkuName|priceType) eq '([^']*)'")
 
 
 def comment(vm=F2, cpus=2, **changes):
@@ -127,7 +128,11 @@ class MockAzure:
         return 200, json.dumps({"usage": self.usage[query["granularity"]]})
 
     def _prices(self, query_text, query):
-        wanted = dict(re.findall(r"(\w+) eq '([^']*)'", query["$filter"]))
+        """The filter takes only the documented terms, and minds the letter case of values."""
+        terms = [_FILTER_TERM.fullmatch(term) for term in query["$filter"].split(" and ")]
+        if not all(terms):
+            return 400, json.dumps({"Error": {"Code": "BadRequest", "Message": "Invalid OData"}})
+        wanted = {"type" if term[1] == "priceType" else term[1]: term[2] for term in terms}
         wanted["currencyCode"] = query["currencyCode"].strip("'")
         rows = [row for row in self.rows if wanted.items() <= row.items()]
         start = int(query.get("$skip", 0))

@@ -1,5 +1,7 @@
 """CycleCloud's record of VM hours, and the autoscale.json that says how to reach it."""
 
+import json
+import os
 import time
 from collections.abc import Iterator
 from datetime import datetime, timezone
@@ -16,6 +18,7 @@ from hpc_collectors.errors import CollectionError
 AUTOSCALE_FILE = Path("/opt/azurehpc/slurm/autoscale.json")
 
 _MAX_FILE_BYTES = 16 << 20
+_MAX_INCLUDE_DEPTH = 20
 _HOURLY_WINDOW = 31 * 86400
 
 
@@ -31,12 +34,8 @@ class Access(msgspec.Struct):
 
 def read_access(path: Path) -> Access:
     """Raises ValueError, in words that quote nothing from the file."""
-    settings = _read_settings(path)
-    includes = settings.get("include") or []
-    for name in includes if isinstance(includes, list) else [includes]:
-        settings = _read_settings(path.parent / str(name)) | settings
     try:
-        access = msgspec.convert(settings, Access)
+        access = msgspec.convert(_with_includes(path), Access)
     except msgspec.ValidationError as error:
         raise ValueError(f"{path}: {error}") from None
     if not is_base_url(access.url):
@@ -44,14 +43,30 @@ def read_access(path: Path) -> Access:
     return access
 
 
+def _with_includes(path: Path, including: tuple[Path, ...] = ()) -> dict[str, Any]:
+    """As CycleCloud merges them: an included file wins, and the last one wins over the others."""
+    chain = (*including, path)
+    if os.path.realpath(path) in map(os.path.realpath, including):
+        raise ValueError(f"`include` goes round in a loop: {' -> '.join(map(str, chain))}")
+    if len(including) > _MAX_INCLUDE_DEPTH:
+        raise ValueError(f"{chain[0]}: `include` nests past the limit of {_MAX_INCLUDE_DEPTH}")
+    settings = _read_settings(path)
+    includes = settings.get("include") or []
+    for name in includes if isinstance(includes, list) else [includes]:
+        if not (isinstance(name, str) and name.isprintable()):
+            raise ValueError(f"{path}: `include` must be a list of file names")
+        settings |= _with_includes(path.parent / name, chain)
+    return settings
+
+
 def _read_settings(path: Path) -> dict[str, Any]:
     try:
         with path.open("rb") as file:
-            text = file.read(_MAX_FILE_BYTES).removeprefix(b"\xef\xbb\xbf")
-        return msgspec.json.decode(text, type=dict[str, Any])
+            settings = json.loads(file.read(_MAX_FILE_BYTES))
+        return msgspec.convert(settings, dict[str, Any])
     except OSError as error:
         raise ValueError(f"cannot read {path}: {error.strerror}") from None
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         raise ValueError(f"{path} is not a JSON object: {error}") from None
 
 

@@ -19,6 +19,8 @@ MAX_PAGES = 20  # one size has about a dozen rows
 
 _API_VERSION = "2023-01-01-preview"
 _OTHER_PRODUCT = re.compile(r"\bwin(dows)?\b|cloud ?services|dedicated ?host|promo", re.IGNORECASE)
+_SIZE_NAME = re.compile(r"(standard|basic)_([a-z]+)(\d[^_]*)(.*)")
+_CHIP = re.compile(r"(?!v\d\d?$)[a-z]+\d\w*|ndr")  # A100, V620 or MI300X, but not v5 or cc
 _WAIT_HEADERS = ("x-ms-ratelimit-retailprices-retry-after", "Retry-After")
 _USUAL_WAIT, _LONGEST_WAIT = 60, 86400
 
@@ -81,6 +83,18 @@ def pick(rows: Iterable[Row], vm: Vm, currency: str, now: float) -> Price | None
     return Price(row.retail_price, row.meter_name, row.meter_id, row.service_name)
 
 
+def azure_spelling(sku: str) -> str:
+    """A size's name in the letter case of Azure's naming rules, as in Standard_NC24ads_A100_v4."""
+    if not (match := _SIZE_NAME.fullmatch(sku.lower())):
+        return sku
+    tier, family, features, suffixes = match.groups()
+    words = (
+        word.capitalize() if word == "promo" else word.upper() if _CHIP.fullmatch(word) else word
+        for word in suffixes.split("_")
+    )
+    return f"{tier.capitalize()}_{family.upper()}{features}{'_'.join(words)}"
+
+
 def _is_rate_of(row: Row, vm: Vm) -> bool:
     names = f"{row.meter_name} {row.sku_name}".lower()
     return (
@@ -109,6 +123,8 @@ class RetailPrices:
     def fetch(self, region: str, sku: str) -> dict[Vm, Price]:
         """The on-demand and the spot price of a size, as far as Azure lists them."""
         rows = self._rows(region, sku)
+        if not rows and (spelling := azure_spelling(sku)) != sku:  # the filter minds the case
+            rows = self._rows(region, spelling)
         vms = (Vm(region, sku, spot) for spot in (False, True))
         return {vm: price for vm in vms if (price := pick(rows, vm, self._currency, time.time()))}
 

@@ -1,16 +1,18 @@
 """The VM that a job ran on, from the AdminComment that CycleCloud's prolog writes."""
 
 from functools import lru_cache
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 
 # Regions and sizes go into a query's filter and into ledger keys, so no quote and no slash.
 VmName = Annotated[str, msgspec.Meta(pattern=r"^\w[\w .-]{0,99}\Z")]
 
+_LARGEST_AMOUNT = 1_000_000
+
 
 class Vm(NamedTuple):
-    """What has a price."""
+    """A VM size in one region, spot or on demand: what has a price."""
 
     region: str
     sku: str
@@ -23,9 +25,14 @@ class Vm(NamedTuple):
 
 
 class Host(NamedTuple):
+    """A node as CycleCloud describes it."""
+
     vm: Vm
     cpus: int  # in the unit in which the scheduler counts a job's CPUs
     cpus_guessed: bool = False
+    name: str = ""  # the scheduler's name for the node; empty if unknown
+    gpus: int | None = None
+    memory: int | None = None  # the VM's, in bytes; the scheduler is usually given a little less
 
 
 class _Entry(msgspec.Struct):
@@ -34,6 +41,10 @@ class _Entry(msgspec.Struct):
     spot: bool
     cpus: int | None = None
     vcpu_count: int | None = None
+    # A VM has a price without these, so an odd value is only unknown.
+    name: Any = None
+    gpu_count: Any = None
+    memgb: Any = None
 
 
 _decode = msgspec.json.Decoder(list[_Entry]).decode
@@ -52,6 +63,18 @@ def parse_admin_comment(comment: str) -> Host | None:
     vm = Vm.of(entry.location, entry.vm_size, entry.spot)
     # Never pcpu_count: it doubles the cost wherever Slurm counts threads.
     for cpus, guessed in ((entry.cpus, False), (entry.vcpu_count, True)):
-        if cpus and 0 < cpus < 1_000_000:
-            return Host(vm, cpus, guessed)
+        if cpus and 0 < cpus < _LARGEST_AMOUNT:
+            gpus, gibibytes = _amount(entry.gpu_count), _amount(entry.memgb)
+            return Host(
+                vm=vm,
+                cpus=cpus,
+                cpus_guessed=guessed,
+                name=entry.name if isinstance(entry.name, str) else "",
+                gpus=None if gpus is None or gpus % 1 else int(gpus),
+                memory=int((gibibytes or 0) * (1 << 30)) or None,
+            )
     raise ValueError("it gives no number of CPUs")
+
+
+def _amount(value: Any) -> float | None:
+    return value if type(value) in (int, float) and 0 <= value < _LARGEST_AMOUNT else None

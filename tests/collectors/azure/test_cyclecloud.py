@@ -57,9 +57,36 @@ def test_included_files_fill_in_what_is_missing(tmp_path):
     assert PASSWORD not in repr(access)
 
 
+def write_settings(folder, files):
+    for name, settings in files.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text(json.dumps(settings))
+    return folder / "main.json"
+
+
+def test_an_included_file_wins_and_includes_nest(tmp_path):
+    main = {"url": "https://127.0.0.1", "cluster_name": "main", "username": "main"}
+    files = {
+        "main.json": main | {"password": "main", "include": ["sub/a.json", "b.json"]},
+        "sub/a.json": {"username": "a", "password": "a", "include": ["c.json", "../shared.json"]},
+        "sub/c.json": {"password": "c", "cluster_name": "c"},
+        "b.json": {"cluster_name": "b", "include": ["shared.json"]},
+        "shared.json": {},  # included twice, which is no loop
+    }
+    access = read_access(write_settings(tmp_path, files))
+    assert (access.username, access.password, access.cluster_name) == ("a", "c", "b")
+
+
+def test_a_loop_of_includes_is_named(tmp_path):
+    files = {"main.json": {"include": ["sub/a.json"]}, "sub/a.json": {"include": ["../main.json"]}}
+    with pytest.raises(ValueError, match=r"loop: .*main.json -> .*a.json -> .*main.json"):
+        read_access(write_settings(tmp_path, files))
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        ('{"include": [{"password": "hunter2"}]}', "list of file names"),
         ('{"password": "hunter2"', "not a JSON object"),
         ('["hunter2"]', "not a JSON object"),
         ('{"password": "hunter2"}', "missing required field `url`"),

@@ -166,3 +166,22 @@ def test_the_environments_proxy_is_used(azure, monkeypatch):
         assert rates(client(azure))[F2] == 0.097
         assert proxy.requests[0].target.startswith(azure.prices_url)
     assert azure.requests == []
+
+
+@pytest.mark.parametrize(
+    "sku",
+    [
+        *("Standard_F2s_v2", "Standard_DS2_v2_Promo", "Standard_NC24ads_A100_v4", "Basic_A1"),
+        *("Standard_E64-32s_v3", "Standard_DC4as_cc_v5", "Standard_NG8ads_V620_v1"),
+    ],
+)
+@pytest.mark.parametrize("typed", [str.upper, str.lower, lambda sku: sku.replace("_v", "_V")])
+def test_a_size_finds_its_price_in_any_letter_case(azure, sku, typed):
+    azure.rows = [row(F2._replace(sku=sku), 0.5)]
+    prices = client(azure).fetch(F2.region, typed(sku))
+    assert {vm.sku: price.per_hour for vm, price in prices.items()} == {typed(sku): 0.5}
+
+
+def test_a_size_that_azure_itself_spells_oddly_is_asked_for_as_typed(azure):
+    azure.rows = [row(F2._replace(sku="Standard_F2s_V2"), 0.5)]
+    assert len(client(azure).fetch(F2.region, "Standard_F2s_V2")) == len(azure.requests) == 1
