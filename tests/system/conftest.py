@@ -5,16 +5,57 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
 
 import pytest
 
 from tests.support.program import Program
+from tests.system.locks import machine_lock
 from tests.system.oar_lab import oar_lab  # noqa: F401
 from tests.system.prometheus import Prometheus
-from tests.system.slurm_lab import SlurmLab
+from tests.system.slurm_lab import RELEASES, SlurmLab
 
 CHECKOUT = Path(__file__).parents[2]
+# Fixtures of which a machine can have only one, each with the xdist group of the tests that use it.
+ONE_PER_MACHINE = {
+    "oar_lab": "oar",
+    "first_install": "oar",  # the installed service, one of whose tests needs OAR
+    "systemd_lab": "systemd",
+    "gridengine_lab": "gridengine",
+}
+
+
+@pytest.hookimpl(tryfirst=True)  # xdist reads the marks in this same hook
+def pytest_collection_modifyitems(items):
+    """Puts the tests that one worker must run into one group: by default, those of a file.
+
+    Each worker has Slurm labs of its own, so a file's tests on each release are a group apart.
+    """
+    for item in items:
+        if Path(__file__).parent in item.path.parents and not item.get_closest_marker(
+            "xdist_group"
+        ):
+            item.add_marker(pytest.mark.xdist_group(_group(item)))
+
+
+def _group(item):
+    for fixture, group in ONE_PER_MACHINE.items():
+        if fixture in item.fixturenames:
+            return group
+    release = item.callspec.params.get("slurm_release") if hasattr(item, "callspec") else None
+    return f"{item.path.stem}-{release}" if release else item.path.stem
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_fixture_setup(fixturedef, request):
+    """Makes a fixture of ONE_PER_MACHINE wait until no other test run has it."""
+    if fixturedef.argname in ONE_PER_MACHINE:
+        held = ExitStack()
+        request.addfinalizer(held.close)
+        held.enter_context(machine_lock(f"fixture-{fixturedef.argname}"))
+    return (yield)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -95,8 +136,55 @@ def prometheus(tmp_path):
 
 
 @pytest.fixture(scope="session")
-def slurm_lab():
-    """Loaded, and shared by all tests: leave it as you found it."""
-    with SlurmLab() as lab:
-        lab.control("load")
-        yield lab
+def shared_slurm():
+    """Gives the lab of a release and profile, which starts at first use and is then shared.
+
+    Leave it as you found it: cancel your jobs, and power your nodes down. Other tests' ended jobs
+    are in its accounting. A test that needs other settings makes a SlurmLab of its own.
+    """
+    with ExitStack() as labs:
+
+        @cache
+        def lab_of(release, profile, /):
+            lab = labs.enter_context(SlurmLab(release=release, profile=profile))
+            if profile == "default":
+                lab.control("load")
+            return lab
+
+        yield lab_of
+
+
+@pytest.fixture(scope="session", params=RELEASES)
+def slurm_release(request):
+    """Runs a test on each release. `-k 24.11` chooses one."""
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def slurm_lab(shared_slurm):
+    """The default profile, loaded with jobs, on 22.05: for tests in which no release matters."""
+    return shared_slurm("22.05", "default")
+
+
+@pytest.fixture(scope="session")
+def loaded_lab(shared_slurm, slurm_release):
+    """The default profile, loaded with jobs, on each release."""
+    return shared_slurm(slurm_release, "default")
+
+
+@pytest.fixture(scope="session")
+def site_lab(shared_slurm, slurm_release):
+    """The site profile, with an empty queue, on each release."""
+    return shared_slurm(slurm_release, "site")
+
+
+@pytest.fixture(scope="session")
+def gpu_lab(shared_slurm):
+    """The site profile on 24.11 alone, which has the GPU sensors."""
+    return shared_slurm("24.11", "site")
+
+
+@pytest.fixture(scope="session")
+def no_memory_lab(shared_slurm, slurm_release):
+    """The profile in which memory is not scheduled, with an empty queue, on each release."""
+    return shared_slurm(slurm_release, "no-memory")

@@ -10,7 +10,10 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.program import eventually
+
 SCRIPT = Path(__file__).parent / "lab" / "oar-lab"
+CONF = Path("/etc/oar/oar.conf")
 _PSQL = ("psql", "-XqAt", "-v", "ON_ERROR_STOP=1", "-h", "127.0.0.1", "-p", "15432", "-U", "oar")
 
 
@@ -57,6 +60,12 @@ class OarLab:
 @pytest.fixture(scope="session")
 def oar_lab():
     """Shared by all tests: leave its queue as you found it."""
+
+    def no_lab_is_up():  # one that was started by hand holds no lock
+        first_line = CONF.read_text().partition("\n")[0]
+        assert not first_line.startswith("# oar-lab "), f"another lab is up: {first_line}"
+
+    eventually(no_lab_is_up, seconds=300, pause=1)
     lab = OarLab(Path(tempfile.mkdtemp(prefix="oar-lab-", dir="/tmp")))
     try:
         lab.do("up")

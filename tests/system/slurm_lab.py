@@ -10,39 +10,85 @@ import subprocess
 import tempfile
 import time
 from collections import Counter
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from tests.support.program import eventually
+from tests.system.locks import machine_lock
 
 SCRIPT = Path(__file__).parent / "lab" / "slurm-lab"
+RELEASES = ("22.05", "24.11")
 SPARE_NODE = "spare-with-a-long-name-01"
 
 
 class SlurmLab:
-    """Its users are alice, bob and carol.smith. The partition `spare` is for tests' own jobs."""
+    """A throw-away cluster that is up, with no jobs, inside `with`. Several can run at once.
 
-    def __init__(self, accounting=True):
+    Its users are alice (accounts physics and genomics), bob (physics and biology) and carol.smith
+    (biology). The partition `spare`, one node of 64 CPUs and 16,000 MiB, is for tests' own jobs.
+    With `env`, any user gets this lab and this release's commands, which are in the folder `bin`.
+
+    `release` is one of RELEASES: Debian 12's own Slurm, or Debian 13's. Jobs on 24.11 see the
+    host's users and files, but Debian 13's /usr, which has little more than bash and python3.
+
+    `profile` is one of the following; lab/slurm/PROFILE.conf has each figure.
+
+    - "default": a CPU is a core. The partitions are cpu (n1, n2, and broken1, which is down),
+      debug, gpu (gpu1, with two a100 and two v100), secret (hidden) and closed (down).
+      `control("load")` fills them with jobs of every kind.
+    - "no-memory": the same, but memory is not scheduled. The partition `unsized` has a node that
+      declares no memory, which Slurm takes for 1 MiB.
+    - "site": every core has two threads and is given out whole. It has the licences matlab (4)
+      and ansys (2), and samples jobs every 2 s. Its partitions are:
+
+          cpu    n1      8 CPUs,  8,000 MiB
+                 n2     16 CPUs, 32,000 MiB
+                 spec1   8 CPUs,  8,000 MiB, of which 2 CPUs and 1,000 MiB are specialised
+                 maint1  8 CPUs,  8,000 MiB, in the reservation `maintenance` for the next day
+          gpu    gpu1   16 CPUs, 16,000 MiB, two GPUs without a type
+          shard  shard1  8 CPUs,  8,000 MiB, two a100 of four shards each
+          cloud  cloud1 and cloud2 (4 CPUs, 4,000 MiB), and cloud3 (8 CPUs, 16,000 MiB)
+
+      Cloud nodes are powered down until a job or `power_up` wakes them, and stay up until
+      `power_down`. On 24.11, Slurm's AMD plugin reads made-up sensors on gpu1. There a job runs
+      `use-gpu SECONDS:PERCENT0:PERCENT1:MIB ...`, with an argument for each phase of its use of
+      the two GPUs, and `set_gpu_use` changes the figures while it runs. Slurm reports the mean
+      of the two percentages and the sum of the memory, however many GPUs the job holds.
+
+    `settings` and `dbd_settings` are lines for slurm.conf and slurmdbd.conf. A line replaces the
+    lab's own for the same key, node or partition, and `Key=` removes it. Give each new node a
+    line of its own, without an address or port; there is room for 18 nodes. `@DIR@` in
+    `settings` stands for the lab's folder. With `accounting=False` there is no slurmdbd.
+    """
+
+    def __init__(
+        self, accounting=True, *, release="22.05", profile="default", settings=(), dbd_settings=()
+    ):
+        self.release, self.profile = release, profile
         self.folder = Path(tempfile.mkdtemp(prefix="lab-", dir="/tmp"))
         self.folder.chmod(0o755)
         self.conf = self.folder / "etc" / "slurm.conf"
-        self.env = {"SLURM_CONF": str(self.conf)}
+        self.bin = self.folder / "bin"
+        self.env = {"SLURM_CONF": str(self.conf), "PATH": f"{self.bin}:{os.environ['PATH']}"}
         self._settings = {
-            "LAB_PORT": _free_ports(),
+            "LAB_RELEASE": release,
+            "LAB_PROFILE": profile,
+            "LAB_SETTINGS": "\n".join(settings),
+            "LAB_DBD_SETTINGS": "\n".join(dbd_settings),
             "LAB_ACCOUNTING": "yes" if accounting else "no",
         }
 
     def __enter__(self):
-        try:
+        with ExitStack() as undo:
+            undo.callback(shutil.rmtree, self.folder)
+            self._settings["LAB_PORT"] = str(undo.enter_context(_reserved_ports()))
+            undo.callback(self.control, "down")
             self.control("up")
-        except BaseException:
-            self.__exit__()
-            raise
+            self._undo = undo.pop_all()
         return self
 
     def __exit__(self, *_):
-        self.control("down")
-        shutil.rmtree(self.folder)
+        self._undo.close()
 
     def control(self, action, *args):
         argv = [SCRIPT, action, self.folder, *map(str, args)]
@@ -97,8 +143,50 @@ class SlurmLab:
         time.sleep(1.1)
         self.run("scontrol", "update", f"job={job_id}", "StartTime=now")
 
+    def node_state(self, node):
+        """The state and its flags as scontrol has them, such as {"IDLE", "POWERED_DOWN"}."""
+        shown = self.run("scontrol", "-a", "show", "node", node)
+        return set(re.search(r" State=(\S+)", shown)[1].split("+"))
+
+    def power_up(self, node):
+        """Boots a cloud node, and waits until it takes jobs."""
+        self.run("scontrol", "update", f"node={node}", "state=power_up")
+        not_yet = {"POWERED_DOWN", "POWER_UP", "POWERING_UP", "NOT_RESPONDING"}
+        eventually(lambda: not self.node_state(node) & not_yet, pause=0.3)
+
+    def power_down(self, node):
+        """Waits until a cloud node is off, which it will not be while it has jobs."""
+        if "POWERED_DOWN" not in self.node_state(node):
+            self.run("scontrol", "update", f"node={node}", "state=power_down")
+        eventually(lambda: "POWERED_DOWN" in self.node_state(node), pause=0.3)
+
+    @contextmanager
+    def slow_boot(self):
+        """A cloud node that is woken inside this block stays "powering up" until the block ends."""
+        held = self.folder / "run" / "boot-held"
+        held.touch()
+        try:
+            yield
+        finally:
+            held.unlink()
+
+    def set_gpu_use(self, job_id, percent, mebibytes=1000):
+        """Waits until the job runs `use-gpu`, and then sets its use of each of gpu1's GPUs.
+
+        `percent` is one figure for both or a pair. For a task of an array, give its raw id.
+        """
+        sensors = self.folder / "sys"
+        percents = percent if isinstance(percent, tuple) else (percent, percent)
+        for process in eventually(lambda: list(sensors.glob(f"jobs/{job_id}.*"))):
+            for gpu, busy in zip((1000, 2000), percents, strict=True):
+                values = {f"vram_{gpu}": mebibytes << 20, f"stats_{gpu}/cu_occupancy": busy}
+                for name, value in values.items():
+                    (sensors / "draft").write_text(f"{value}\n")
+                    (sensors / "draft").replace(process / name)
+
     @contextmanager
     def stopped(self, server):
+        """Stops "slurmctld", "slurmdbd" or a node's slurmd for the length of the block."""
         self.control("down", server)
         try:
             yield
@@ -115,11 +203,20 @@ class SlurmLab:
             os.kill(pid, signal.SIGCONT)
 
 
-def _free_ports():
-    """The first of ten, below the range that the kernel hands out."""
+@contextmanager
+def _reserved_ports():
+    """The first of twenty, below the range that the kernel hands out.
+
+    The lock keeps other labs off the port of a server that is stopped for a while.
+    """
     while True:
-        first = random.SystemRandom().randrange(20_000, 30_000, 10)
-        with suppress(OSError), ExitStack() as probes:
-            for port in range(first, first + 10):
-                probes.enter_context(socket.create_server(("127.0.0.1", port)))
-            return str(first)
+        first = random.SystemRandom().randrange(20_000, 30_000, 20)
+        with ExitStack() as reservation:
+            try:
+                reservation.enter_context(machine_lock(f"ports-{first}", wait=False))
+                for port in range(first, first + 20):
+                    socket.create_server(("127.0.0.1", port)).close()
+            except OSError:
+                continue
+            yield first
+            return
