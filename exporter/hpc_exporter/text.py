@@ -1,5 +1,7 @@
 """Figures and users' text, as people read them."""
 
+import textwrap
+
 
 def printable(text: str) -> str:
     """Spells out control characters, so that a name can steer no terminal and start no line."""
@@ -25,3 +27,24 @@ def duration_text(seconds: float) -> str:
 
 def count_text(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def amount_text(amount: float) -> str:
+    """Hours or service units: whole numbers, but for small amounts."""
+    return f"{amount:,.0f}" if amount >= 10 else f"{amount:.2f}"
+
+
+def whole_size_text(size: int) -> str:
+    """A size to ask for, as a whole number, since schedulers take no fractions."""
+    return f"{size >> 30} GiB" if size % (1 << 30) == 0 else f"{size >> 20} MiB"
+
+
+def wrapped(text: str, width: int = 80, indent: str = "", hang: str = "") -> str:
+    """Breaks lines at spaces only, so that options stay whole. `hang` indents later lines."""
+    return textwrap.fill(
+        text,
+        width,
+        initial_indent=indent,
+        subsequent_indent=indent + hang,
+        break_on_hyphens=False,
+    )

@@ -1,4 +1,4 @@
-"""Running jobs and snapshots of them, for tests of what is worked out from records."""
+"""Jobs and snapshots of them, for tests of what is worked out from records."""
 
 from hpc_collectors.records import Job, Listing
 from hpc_exporter.collection.snapshot import Snapshot
@@ -25,5 +25,12 @@ def running(job_id="1", **fields):
     return Job(job_id, job_id, **fields)
 
 
-def snapshot_of(*jobs, cluster="alpha"):
-    return Snapshot(Config(), ClusterConfig(cluster, "pbs"), 0, {"queue": Listing(list(jobs))})
+def finished(job_id="1", **fields):
+    """The same job, completed after its 2 h."""
+    return running(job_id, **{"state": "completed", "ended": 2000 + 2 * HOUR, **fields})
+
+
+def snapshot_of(*jobs, cluster="alpha", nodes=None, config=None, scheduler="plain", **keys):
+    """No scheduler has the default name, so advice comes in plain words."""
+    data = {"queue": Listing(list(jobs))} | ({"nodes": Listing(nodes)} if nodes else {})
+    return Snapshot(config or Config(), ClusterConfig(cluster, scheduler, **keys), 0, data)

@@ -1,6 +1,6 @@
 """How much of what a job holds it uses, and what that comes to in service units."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from hpc_collectors.records import Job
@@ -25,6 +25,16 @@ class ServiceUnits(NamedTuple):
     at_limit: float | None
     wasted: float | None
     wasted_at_limit: float | None
+
+
+def total(uses: Iterable[Use | None]) -> Use | None:
+    """The sum of those that are known."""
+    used = held = 0.0
+    for use in uses:
+        if use:
+            used += use.used
+            held += use.held
+    return Use(used, held) if held else None
 
 
 def elapsed_at_sample(job: Job) -> int | None:
@@ -57,11 +67,26 @@ def cpu_use(job: Job) -> Use | None:
     return Use(job.cpu_used, held)
 
 
+def busy_cpus(job: Job) -> float | None:
+    """How many CPUs it has kept busy on average."""
+    elapsed = elapsed_at_sample(job)
+    return job.cpu_used / elapsed if job.cpu_used is not None and elapsed else None
+
+
 def gpu_use(job: Job) -> Use | None:
     elapsed = elapsed_at_sample(job)
     if job.gpu_used is None or not elapsed or not (gpus := gpu_count(job)):
         return None
     return Use(job.gpu_used, elapsed * gpus)
+
+
+def gpu_idle_for(job: Job) -> int | None:
+    """For how many seconds all of its whole GPUs have been idle without a break."""
+    if not gpu_count(job):
+        return None
+    if job.gpu_idle_for is None and job.gpu_used == 0:
+        return elapsed_at_sample(job)
+    return job.gpu_idle_for
 
 
 def memory_use(job: Job) -> Use | None:
@@ -74,6 +99,11 @@ def time_use(job: Job) -> Use | None:
     if job.elapsed is None or not job.time_limit:
         return None
     return Use(job.elapsed, job.time_limit)
+
+
+def hours_at_limit(job: Job) -> float:
+    """For how long it may run. Without a limit, the time so far is the least that it will."""
+    return (job.time_limit or job.elapsed or 0) / 3600
 
 
 def time_left(job: Job) -> int | None:

@@ -1,111 +1,145 @@
-"""Running jobs that hold what they do not use. A rule is one function, listed in RULES."""
+"""Applies the waste rules to running jobs, and to each user's finished ones."""
 
-import math
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import NamedTuple
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-from hpc_collectors.records import Job, Node
-from hpc_exporter.analysis.efficiency import (
-    cpu_use,
-    elapsed_at_sample,
-    is_gpu_job,
-    judged_cpus,
-    service_units,
+from hpc_collectors.records import Job, Request
+from hpc_exporter.analysis import sizing
+from hpc_exporter.analysis.efficiency import elapsed_at_sample
+from hpc_exporter.analysis.rules import (
+    excess_memory,
+    excess_time,
+    idle_gpu,
+    idle_session,
+    low_cpu,
+    low_gpu,
+    repeated_failures,
+    scattered_nodes,
+    serial_code,
+    stranded_gpus,
 )
-from hpc_exporter.config.waste import Queue, Waste
-from hpc_exporter.text import count_text, size_text
+from hpc_exporter.analysis.rules.rule import Policy as Policy
+from hpc_exporter.analysis.rules.rule import Rule, Tally
+from hpc_exporter.analysis.rules.rule import Verdict as Verdict
+from hpc_exporter.config.waste import Waste
 
-_HEADROOM = 1.25
-_STUCK_BELOW_CPUS = 0.05
+PlainRule = Callable[[Job, Policy], Verdict | None]
+Faults = dict[str, Exception]  # the first that each rule raised
+
+# Of two rules that blame the same, the earlier one speaks.
+RULES: tuple[Rule[Any] | PlainRule, ...] = (
+    low_cpu.RULE,
+    excess_memory.RULE,
+    idle_gpu.RULE,
+    idle_session.RULE,
+    repeated_failures.RULE,
+    low_gpu.RULE,
+    serial_code.RULE,
+    excess_time.RULE,
+    stranded_gpus.RULE,
+    scattered_nodes.RULE,
+)
+
+MAX_NAMES_PER_USER = 50  # keeps memory flat; jobs of any further names are judged together
+_NUMBER = re.compile(r"\d+")
 
 
-class Policy(NamedTuple):
-    waste: Waste
-    queues: Mapping[str, Queue]
-    memory_per_cpu: Mapping[str, float]  # by queue
+class Series(NamedTuple):
+    """One user's finished jobs whose names differ only in their numbers."""
 
-
-class Verdict(NamedTuple):
-    figures: str
-    advice: str
+    name: str | None  # with # for numbers that differ; None for the jobs of all further names
+    runs: int
 
 
 class Finding(NamedTuple):
-    job: Job
+    job: Job  # of an array its first task, and of a series its latest run
     rule: str
     figures: str
     advice: str
+    request: Request | None = None
+    options: str | None = None  # the request, as the scheduler takes it
+    tasks: Sequence[Job] = ()  # the running job, or the running tasks of the array
+    series: Series | None = None  # set if it is about finished jobs
+
+    @property
+    def job_id(self) -> str:
+        return self.job.array_id or self.job.id
 
 
-def low_cpu(job: Job, policy: Policy) -> Verdict | None:
-    cpu = cpu_use(job)
-    if (
-        not cpu
-        or cpu.ratio >= policy.waste.cpu_below
-        or (is_gpu_job(job) and policy.waste.exempt_gpu_jobs)
-    ):
-        return None
-    units = service_units(job, policy.queues)
-    if not (cpus := judged_cpus(job)) or not units or units.wasted is None:
-        return None
-    # Without a limit, what it has wasted already is the least that it will.
-    at_limit = units.wasted_at_limit is not None
-    wasted = units.wasted if units.wasted_at_limit is None else units.wasted_at_limit
-    if wasted <= policy.waste.min_wasted_service_units:
-        return None
-    busy = cpu.ratio * cpus
-    enough = max(1, math.ceil(busy))
-    advice = "Check whether it is stuck or waits for input, and ask for less time."
-    if enough < cpus:
-        doubt = "is not stuck" if busy < _STUCK_BELOW_CPUS else "runs in parallel"
-        advice = f"Ask for {count_text(enough, 'CPU')}, or check that the program {doubt}."
-    outlook = f", and will waste {_units(wasted)} if it runs to its limit" if at_limit else ""
-    return Verdict(
-        f"It keeps {busy:.1f} of its {count_text(cpus, 'CPU')} busy ({cpu.ratio:.0%})."
-        f" It has wasted {_units(units.wasted)} service units{outlook}.",
-        advice,
-    )
+def all_rules() -> list[Rule[Any]]:
+    """RULES, with each plain function made into a rule for running jobs."""
+    return [rule if isinstance(rule, Rule) else _from_function(rule) for rule in RULES]
 
 
-def excess_memory(job: Job, policy: Policy) -> Verdict | None:
-    per_cpu = policy.memory_per_cpu.get(job.queue)
-    if job.memory_used is None or not job.memory or not job.cpus or not per_cpu:
-        return None
-    # Unrounded, a request for a whole node could pass its share by a fraction of a byte.
-    share, ratio = round(job.cpus * per_cpu), job.memory_used / job.memory
-    if job.memory <= share or (job.memory_used >= share and ratio >= policy.waste.memory_below):
-        return None
-    enough = share if job.memory_used < share else job.memory_used * _HEADROOM
-    if enough >= job.memory:  # only with a high `memory_below`
-        return None
-    return Verdict(
-        f"It asked for {size_text(job.memory)} of memory and has used at most"
-        f" {size_text(job.memory_used)} ({ratio:.0%}). The share of its"
-        f" {count_text(job.cpus, 'CPU')} is {size_text(share)}; more keeps other CPUs idle.",
-        f"Ask for no more than {_request_text(enough)}.",
-    )
+def findings(
+    running: Iterable[Job], policy: Policy, faults: Faults | None = None
+) -> Iterator[Finding]:
+    """About running jobs. A rule that raises is noted in `faults`, and the others go on."""
+    faults = {} if faults is None else faults
+    judges = [(r.name, r.running, limits) for r, limits in _turned_on(policy.waste) if r.running]
+    for tasks in arrays_as_one(watched(running, policy.waste)):
+        blamed: set[str] = set()
+        for name, judge, limits in judges:
+            try:
+                if (verdict := judge(tasks, limits, policy)) and _is_news(verdict, blamed):
+                    yield _finding(tasks[0], name, verdict, policy)._replace(tasks=tasks)
+            except Exception as error:
+                faults.setdefault(name, error)
 
 
-RULES: tuple[Callable[[Job, Policy], Verdict | None], ...] = (low_cpu, excess_memory)
+@dataclass(slots=True)
+class _OpenSeries:
+    latest: Job
+    tallies: dict[str, Tally]
+    runs: int = 0
+    names_differ: bool = False
 
 
-def findings(running: Iterable[Job], policy: Policy) -> Iterator[Finding]:
-    for job in watched(running, policy.waste):
-        for rule in RULES:
-            if verdict := rule(job, policy):
-                yield Finding(job, rule.__name__, *verdict)
+def finished_findings(
+    runs: Iterable[Job], policy: Policy, faults: Faults | None = None
+) -> Iterator[Finding]:
+    """About each user's finished jobs. Reads `runs` once, in flat memory."""
+    faults = {} if faults is None else faults
+    makers = [(r.name, r.finished, limits) for r, limits in _turned_on(policy.waste) if r.finished]
+    users: dict[str, dict[str | None, _OpenSeries]] = defaultdict(dict)
+    for job in runs:
+        if job.started is None or job.provisional or job.runaway or is_ignored(job, policy.waste):
+            continue
+        own = users[job.user]
+        pattern: str | None = _NUMBER.sub("#", job.name)
+        if pattern not in own and len(own) >= MAX_NAMES_PER_USER:
+            pattern = None
+        if (series := own.get(pattern)) is None:
+            tallies = {name: make(limits, policy) for name, make, limits in makers}
+            series = own[pattern] = _OpenSeries(job, tallies)
+        _add(series, job, faults)
+    for user in sorted(users):
+        for pattern, series in users[user].items():
+            yield from _conclude(series, pattern, policy, faults)
+
+
+def arrays_as_one(jobs: Iterable[Job]) -> Iterator[Sequence[Job]]:
+    """Each job alone, then the tasks of each array together."""
+    arrays = defaultdict(list)
+    for job in jobs:
+        if job.array_id:
+            arrays[job.user, job.array_id].append(job)
+        else:
+            yield (job,)
+    yield from arrays.values()
 
 
 def watched(running: Iterable[Job], waste: Waste) -> Iterator[Job]:
-    """The jobs that the rules apply to."""
+    """The running jobs that the rules apply to."""
+    return (job for job in running if not is_ignored(job, waste) and is_past_grace(job, waste))
+
+
+def is_ignored(job: Job, waste: Waste) -> bool:
     ignore = waste.ignore
-    for job in running:
-        ignored = (
-            job.user in ignore.users or job.account in ignore.accounts or job.queue in ignore.queues
-        )
-        if not ignored and is_past_grace(job, waste):
-            yield job
+    return job.user in ignore.users or job.account in ignore.accounts or job.queue in ignore.queues
 
 
 def is_past_grace(job: Job, waste: Waste) -> bool:
@@ -114,24 +148,54 @@ def is_past_grace(job: Job, waste: Waste) -> bool:
     return measured_after is not None and measured_after >= waste.grace
 
 
-def memory_per_cpu(nodes: Iterable[Node]) -> dict[str, float]:
-    """The memory of each queue's nodes over their CPUs."""
-    memory: Counter[str] = Counter()
-    cpus: dict[str, int] = defaultdict(int)
-    for node in nodes:
-        if node.memory and node.cpus and sum(node.cpus):
-            for queue in node.queues:
-                memory[queue] += sum(node.memory)
-                cpus[queue] += sum(node.cpus)
-    return {queue: memory[queue] / cpus[queue] for queue in cpus}
+def _from_function(function: PlainRule) -> Rule[tuple[()]]:
+    def judge(tasks: Sequence[Job], _: object, policy: Policy) -> Verdict | None:
+        verdict = next(filter(None, (function(task, policy) for task in tasks)), None)
+        return verdict and Verdict(*verdict)
+
+    return Rule(function.__name__, (), running=judge)
 
 
-def _units(amount: float) -> str:
-    return f"{amount:,.0f}" if amount >= 10 else f"{amount:.2f}"
+def _turned_on(waste: Waste) -> list[tuple[Rule[Any], Any]]:
+    return [(r, limits) for r in all_rules() if (limits := r.thresholds(waste)) is not None]
 
 
-def _request_text(size: float) -> str:
-    """A whole number, as schedulers want it; rounded down, so that following it ends a finding."""
-    if size >= 32 << 30 or size % (1 << 30) == 0:
-        return f"{int(size) >> 30} GiB"
-    return f"{max(1, int(size) >> 20)} MiB"
+def _add(series: _OpenSeries, job: Job, faults: Faults) -> None:
+    series.runs += 1
+    series.names_differ |= job.name != series.latest.name
+    if (job.ended or 0) > (series.latest.ended or 0):
+        series.latest = job
+    for name, tally in list(series.tallies.items()):
+        try:
+            tally.add(job)
+        except Exception as error:
+            faults.setdefault(name, error)
+            del series.tallies[name]  # advice that overlooks a run could be too low
+
+
+def _conclude(
+    series: _OpenSeries, pattern: str | None, policy: Policy, faults: Faults
+) -> Iterator[Finding]:
+    job = series.latest
+    about = Series(pattern if series.names_differ else job.name, series.runs)
+    blamed: set[str] = set()
+    for name, tally in series.tallies.items():
+        try:
+            if (verdict := tally.verdict()) and _is_news(verdict, blamed):
+                yield _finding(job, name, verdict, policy)._replace(series=about)
+        except Exception as error:
+            faults.setdefault(name, error)
+
+
+def _is_news(verdict: Verdict, blamed: set[str]) -> bool:
+    """Whether no earlier verdict has the same cause. If so, adds its causes to `blamed`."""
+    if not blamed.isdisjoint(verdict.causes):
+        return False
+    blamed.update(verdict.causes)
+    return True
+
+
+def _finding(job: Job, rule: str, verdict: Verdict, policy: Policy) -> Finding:
+    options = sizing.options(policy.scheduler, job, verdict.request) if verdict.request else None
+    advice = f"{verdict.advice} Submit with: {options}" if options else verdict.advice
+    return Finding(job, rule, verdict.figures, advice, verdict.request, options)

@@ -109,7 +109,7 @@ def _gaps(snapshot: Snapshot) -> Iterator[str]:
 def _as_json(snapshot: Snapshot) -> dict[str, object]:
     jobs = list(watched(snapshot.running, snapshot.config.waste))
     findings = []
-    for job, rule, figures, advice in snapshot.findings:
+    for job, rule, figures, advice, *_ in snapshot.findings:
         cpu, memory = cpu_use(job), memory_use(job)
         units = service_units(job, snapshot.cluster.queues)
         findings.append(

@@ -1,13 +1,21 @@
 """What is known of one cluster at one moment. Metrics, reports and the page all read this."""
 
 from functools import cached_property
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from hpc_collectors.records import Job, Listing, Node, Record
 from hpc_exporter.analysis import leaderboard, waste
+from hpc_exporter.analysis.node_sizes import memory_per_cpu
 from hpc_exporter.collection.collected import Collected
 
-_NODE_SHARES: WeakKeyDictionary[Listing[Node], dict[str, float]] = WeakKeyDictionary()
+
+class _NodeIndex(NamedTuple):
+    by_name: dict[str, Node]
+    memory_per_cpu: dict[str, float]  # by queue
+
+
+_NODE_INDEXES: WeakKeyDictionary[Listing[Node], _NodeIndex] = WeakKeyDictionary()
 
 
 class Snapshot(Collected):
@@ -24,13 +32,30 @@ class Snapshot(Collected):
     @cached_property
     def waste_policy(self) -> waste.Policy:
         queues = self.cluster.queues
-        of_nodes = _memory_per_cpu(self.nodes) if self.nodes else {}
+        nodes = _index(self.nodes) if self.nodes else _NodeIndex({}, {})
         configured = {name: q.memory_per_cpu for name, q in queues.items() if q.memory_per_cpu}
-        return waste.Policy(self.config.waste, queues, {**of_nodes, **configured})
+        return waste.Policy(
+            waste=self.config.waste,
+            queues=queues,
+            memory_per_cpu={**nodes.memory_per_cpu, **configured},
+            nodes=nodes.by_name,
+            scheduler=self.cluster.scheduler,
+        )
+
+    @property
+    def findings(self) -> list[waste.Finding]:
+        """About running jobs."""
+        return self._judged[0]
+
+    @property
+    def rule_faults(self) -> waste.Faults:
+        """The rules that raised while they judged the running jobs, each with its exception."""
+        return self._judged[1]
 
     @cached_property
-    def findings(self) -> list[waste.Finding]:
-        return list(waste.findings(self.running, self.waste_policy))
+    def _judged(self) -> tuple[list[waste.Finding], waste.Faults]:
+        faults: waste.Faults = {}
+        return list(waste.findings(self.running, self.waste_policy, faults)), faults
 
     @property
     def leaderboard(self) -> dict[tuple[str, ...], float]:
@@ -44,8 +69,9 @@ def records(listing: Listing[Record] | None) -> list[Record]:
     return listing.records if listing else []
 
 
-def _memory_per_cpu(nodes: Listing[Node]) -> dict[str, float]:
+def _index(nodes: Listing[Node]) -> _NodeIndex:
     """Once for each listing, since the daemon takes a snapshot every second."""
-    if nodes not in _NODE_SHARES:
-        _NODE_SHARES[nodes] = waste.memory_per_cpu(nodes.records)
-    return _NODE_SHARES[nodes]
+    if nodes not in _NODE_INDEXES:
+        by_name = {node.name: node for node in nodes.records}
+        _NODE_INDEXES[nodes] = _NodeIndex(by_name, memory_per_cpu(nodes.records))
+    return _NODE_INDEXES[nodes]

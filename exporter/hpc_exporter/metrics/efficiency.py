@@ -71,7 +71,7 @@ def _efficiency(snapshot: Snapshot) -> Built:
         for family, measure in ((JOB_CPU, cpu_use), (JOB_MEMORY, memory_use), (JOB_TIME, time_use)):
             if use := measure(job):
                 built[family][job.id, job.user, job.queue] = use.ratio
-    for job, rule, _, _ in snapshot.findings:
+    for job, rule, *_ in snapshot.findings:
         built[WASTEFUL][job.user, job.account, job.queue, rule] += 1
     return built
 

@@ -52,7 +52,7 @@ def compose(config: Mail, user: str, items: Sequence[Item]) -> EmailMessage:
 
 def describe(item: Item) -> str:
     """One finding as a few lines of plain text, for mail and terminal alike."""
-    job, rule, figures, advice = item.finding
+    job, rule, figures, advice = item.finding[:4]
     name = f" ({job.name})" if job.name else ""
     title = printable(f"Job {job.id}{name} in queue {job.queue} on {item.cluster}: {rule}")
     lines = (line for text in (figures, advice) for line in textwrap.wrap(text, _WIDTH - 2))

@@ -1,0 +1,1 @@
+"""The waste rules, a file for each. analysis/waste.py lists and applies them."""

@@ -1,0 +1,84 @@
+"""A running job that leaves most of its CPUs idle."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from hpc_collectors.records import Job
+from hpc_exporter.analysis.efficiency import (
+    busy_cpus,
+    cpu_use,
+    is_gpu_job,
+    judged_cpus,
+    service_units,
+    total,
+)
+from hpc_exporter.analysis.rules.rule import Policy, Rule, Verdict, subject
+from hpc_exporter.analysis.sizing import fewer_cpus
+from hpc_exporter.config.waste import LowCpu
+from hpc_exporter.text import amount_text, count_text
+
+_STUCK_BELOW_CPUS = 0.05
+
+
+class _Breach(NamedTuple):
+    tasks: Sequence[Job]  # those that are measured
+    ratio: float
+    wasted: float
+    wasted_at_limit: float
+
+
+def _judge(tasks: Sequence[Job], limits: LowCpu, policy: Policy) -> Verdict | None:
+    if policy.waste.exempt_gpu_jobs and is_gpu_job(tasks[0]):
+        return None
+    if not (breach := _breach(tasks, limits, policy)):
+        return None
+    tasks, job = breach.tasks, breach.tasks[0]
+    cpus = max(judged_cpus(task) or 0 for task in tasks)
+    busiest = max(busy_cpus(task) or 0 for task in tasks)
+    enough, is_stuck = max(1, math.ceil(busiest)), busiest < _STUCK_BELOW_CPUS
+    request = fewer_cpus(job, enough) if enough < cpus else None
+    smaller = [replace(task, cpus=enough, usable_cpus=None) for task in tasks]
+    if request and not _breach(smaller, limits, policy):
+        doubt = "is not stuck" if is_stuck else "runs in parallel"
+        advice = f"Ask for {count_text(enough, 'CPU')}, or check that the program {doubt}."
+    else:
+        advice = "Check whether it is stuck or waits for input, and ask for less time."
+        if request:
+            advice += f" {count_text(enough, 'CPU')} would do for its work so far."
+    if request and job.whole_nodes:
+        advice += " That helps only if it no longer asks for whole nodes."
+    outlook = ""
+    if job.time_limit is not None:
+        outlook = f", and will waste {amount_text(breach.wasted_at_limit)} if it runs to its limit"
+    return Verdict(
+        f"{subject(tasks)} keeps {breach.ratio * cpus:.1f} of its {count_text(cpus, 'CPU')} busy"
+        f" ({breach.ratio:.0%}). {'It' if len(tasks) == 1 else 'The array'} has wasted"
+        f" {amount_text(breach.wasted)} service units{outlook}.",
+        advice,
+        request,
+        causes=("cpus", "gpus") if is_stuck else ("cpus",),
+    )
+
+
+def _breach(tasks: Sequence[Job], limits: LowCpu, policy: Policy) -> _Breach | None:
+    below = policy.waste.cpu_below if limits.cpu_below is None else limits.cpu_below
+    cpu = total(map(cpu_use, tasks))
+    if not cpu or cpu.ratio >= below:
+        return None
+    measured, wasted, at_limit = [], 0.0, 0.0
+    for task in tasks:
+        if (units := service_units(task, policy.queues)) and units.wasted is not None:
+            measured.append(task)
+            wasted += units.wasted
+            # Without a limit, what it has wasted already is the least that it will.
+            at_limit += units.wasted if units.wasted_at_limit is None else units.wasted_at_limit
+    floor = limits.min_wasted_service_units
+    if at_limit <= (policy.waste.min_wasted_service_units if floor is None else floor):
+        return None
+    return _Breach(measured, cpu.ratio, wasted, at_limit)
+
+
+RULE = Rule("low_cpu", LowCpu(), running=_judge)
