@@ -42,6 +42,40 @@ groups:
       - record: slurm_nodes_err
         expr: 0 * slurm_nodes_idle
 
+      # Per node; memory is in MiB. Past max_node_series, only nodes in trouble have these.
+      - record: hpc:slurm_node_status
+        expr: |
+          group by (cluster, node, status) (
+            label_replace(label_replace(label_replace(hpc_node_state,
+              "status", "$1", "state", "(.*)"),
+              "status", "maint", "state", "maintenance"),
+              "status", "idle~", "state", "powered_down")
+          ) and on (cluster) hpc:slurm_cluster
+      - record: slurm_node_cpu_alloc
+        expr: |
+          sum by (cluster, node) (hpc_node_cpus{state="allocated"})
+          * on (cluster, node) group_right hpc:slurm_node_status
+      - record: slurm_node_cpu_idle
+        expr: |
+          sum by (cluster, node) (hpc_node_cpus{state="idle"})
+          * on (cluster, node) group_right hpc:slurm_node_status
+      - record: slurm_node_cpu_other
+        expr: |
+          sum by (cluster, node) (hpc_node_cpus{state="unavailable"})
+          * on (cluster, node) group_right hpc:slurm_node_status
+      - record: slurm_node_cpu_total
+        expr: |
+          sum by (cluster, node) (hpc_node_cpus)
+          * on (cluster, node) group_right hpc:slurm_node_status
+      - record: slurm_node_mem_alloc
+        expr: |
+          sum by (cluster, node) (hpc_node_memory_bytes{state="allocated"}) / 2^20
+          * on (cluster, node) group_right hpc:slurm_node_status
+      - record: slurm_node_mem_total
+        expr: |
+          sum by (cluster, node) (hpc_node_memory_bytes) / 2^20
+          * on (cluster, node) group_right hpc:slurm_node_status
+
       # Active jobs
       - record: slurm_queue_pending
         expr: sum by (cluster) (hpc_queue_jobs{state="pending"}) and on (cluster) hpc:slurm_cluster
@@ -107,6 +141,14 @@ groups:
         expr: |
           sum by (cluster, account) (hpc_jobs_cpus{state="running", account!=""}) > 0
           and on (cluster) hpc:slurm_cluster
+
+      # Under Fair Tree an account has no factor, and vpenso's exporter gives 0.
+      - record: slurm_account_fairshare
+        expr: |
+          (
+            sum by (cluster, account) (hpc_account_fairshare_ratio)
+            or 0 * sum by (cluster, account) (hpc_account_shares_ratio)
+          ) and on (cluster) hpc:slurm_cluster
 
       # Per partition
       - record: slurm_partition_cpus_allocated

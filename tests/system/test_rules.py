@@ -23,6 +23,7 @@ def rules(name):
 ALERTS = {rule["alert"]: rule for rule in rules("hpc-alerts.yml") if "alert" in rule}
 SETTINGS = {rule["record"]: rule for rule in rules("hpc-alerts.yml") if "record" in rule}
 VPENSO = {r["record"] for r in rules("hpc-vpenso.yml") if r["record"].startswith("slurm_")}
+_SUBJECTS = ("user", "account", "partition", "node")
 
 
 @pytest.mark.parametrize(
@@ -81,7 +82,7 @@ def test_vpenso_names_agree_with_slurm(program_as, prometheus, slurm_lab):
     def recorded():
         found = server.query('{__name__=~"slurm_.*"}')
         return {
-            (m["__name__"], m.get("user") or m.get("account") or m.get("partition")): value
+            (m["__name__"], next((m[label] for label in _SUBJECTS if label in m), None)): value
             for m, value in found
         }
 
@@ -92,7 +93,7 @@ def test_vpenso_names_agree_with_slurm(program_as, prometheus, slurm_lab):
         return names
 
     compared = set()
-    for ask in (_capacity, _jobs, _gpus):
+    for ask in (_capacity, _each_node, _jobs, _gpus):
         compared |= eventually(lambda ask=ask: agrees(ask), pause=0.5)
 
     # sdiag's figures change between any two calls, so each must meet Slurm's at some moment.
@@ -114,7 +115,8 @@ def test_vpenso_names_agree_with_slurm(program_as, prometheus, slurm_lab):
     # These need minutes of history, and have promtool cases instead.
     ended = ("cancelled", "completed", "failed", "timeout", "preempted", "node_fail")
     over_time = {"slurm_scheduler_cycle_per_minute", *(f"slurm_queue_{state}" for state in ended)}
-    assert VPENSO - compared <= over_time
+    # This one depends on the site's algorithm, and has promtool cases too.
+    assert VPENSO - compared <= {*over_time, "slurm_account_fairshare"}
 
 
 def _capacity(lab):
@@ -129,6 +131,16 @@ def _capacity(lab):
         for kind, count in zip(("allocated", *kinds[1:]), map(int, cpus.split("/")), strict=True):
             if count:
                 answers[f"partition_cpus_{kind}", partition] = count
+    return answers
+
+
+def _each_node(lab):
+    answers = {}
+    fields = "NodeList:|,AllocMem:|,Memory:|,CPUsState:"
+    for node, allocated, memory, cpus in lab.rows("sinfo", "-ahN", "-O", fields):
+        names = ("mem_alloc", "mem_total", "cpu_alloc", "cpu_idle", "cpu_other", "cpu_total")
+        for name, value in zip(names, (allocated, memory, *cpus.split("/")), strict=True):
+            answers[f"node_{name}", node] = int(value)
     return answers
 
 

@@ -62,3 +62,37 @@ tests:
       - expr: slurm_scheduler_cycle_per_minute
         eval_time: 1m
         exp_samples: [{labels: 'slurm_scheduler_cycle_per_minute{cluster="a"}', value: 30}]
+
+  - name: a node's status is spelt as sinfo spells it, and its memory is in MiB
+    interval: 1m
+    input_series:
+      - {series: 'hpc_cluster_info{cluster="a", scheduler="slurm"}', values: 1x1}
+      - {series: 'hpc_node_state{cluster="a", node="n1", state="powered_down"}', values: 1x1}
+      - {series: 'hpc_node_state{cluster="a", node="n2", state="maintenance"}', values: 1x1}
+      - {series: 'hpc_node_state{cluster="pbs", node="n1", state="idle"}', values: 1x1}
+      - {series: 'hpc_node_memory_bytes{cluster="a", node="n1", state="idle"}', values: 2097152x1}
+      - {series: 'hpc_node_memory_bytes{cluster="a", node="n2", state="allocated"}', values: 1048576x1}
+      - {series: 'hpc_node_memory_bytes{cluster="a", node="n2", state="unavailable"}', values: 3145728x1}
+      - {series: 'hpc_node_memory_bytes{cluster="pbs", node="n1", state="idle"}', values: 1x1}
+    promql_expr_test:
+      - expr: '{__name__=~"slurm_node_.*"}'
+        eval_time: 1m
+        exp_samples:
+          - {labels: 'slurm_node_mem_total{cluster="a", node="n1", status="idle~"}', value: 2}
+          - {labels: 'slurm_node_mem_total{cluster="a", node="n2", status="maint"}', value: 4}
+          - {labels: 'slurm_node_mem_alloc{cluster="a", node="n2", status="maint"}', value: 1}
+
+  - name: an account has its fair-share factor, and 0 under Fair Tree
+    interval: 1m
+    input_series:
+      - {series: 'hpc_cluster_info{cluster="classic", scheduler="slurm"}', values: 1x1}
+      - {series: 'hpc_cluster_info{cluster="tree", scheduler="slurm"}', values: 1x1}
+      - {series: 'hpc_account_shares_ratio{cluster="classic", account="bio"}', values: 0.5x1}
+      - {series: 'hpc_account_fairshare_ratio{cluster="classic", account="bio"}', values: 0.25x1}
+      - {series: 'hpc_account_shares_ratio{cluster="tree", account="bio"}', values: 0.5x1}
+    promql_expr_test:
+      - expr: slurm_account_fairshare
+        eval_time: 1m
+        exp_samples:
+          - {labels: 'slurm_account_fairshare{cluster="classic", account="bio"}', value: 0.25}
+          - {labels: 'slurm_account_fairshare{cluster="tree", account="bio"}', value: 0}
