@@ -1,0 +1,1 @@
+"""Why a Slurm job waits. `explain` is the way in."""

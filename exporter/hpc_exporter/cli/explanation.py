@@ -1,0 +1,52 @@
+"""Why a job waits, as text and as JSON; `why` and `watch` show the same."""
+
+import textwrap
+import time
+
+from hpc_collectors.policies import Explanation
+from hpc_exporter.text import duration_text, printable
+
+WIDTH = 80
+_COMMAND_FOLLOWS = ", run: "
+
+
+def explanation_lines(explanation: Explanation, now: float, width: int = WIDTH) -> list[str]:
+    """Lines that are safe for a terminal, and no wider than `width` unless one word is."""
+    lines = wrapped(explanation.cause, width)
+    for detail in explanation.details:
+        lines += wrapped(detail, width, "  - ")
+    if explanation.never_starts:
+        lines += ["", "It can never start as it was asked for."]
+    elif (start := explanation.expected_start) is not None:
+        clock = time.strftime("%Y-%m-%d %H:%M", time.localtime(start))
+        left = f", in {duration_text(start - now)}" if start > now else ""
+        lines += ["", *wrapped(f"The scheduler expects it to start at {clock}{left}.", width)]
+    if explanation.remedies:
+        lines += ["", "What its owner can do:"]
+    for remedy in explanation.remedies:
+        sentence, found, command = remedy.partition(_COMMAND_FOLLOWS)
+        lines += wrapped(sentence + found.rstrip(), width, "  - ")
+        if command:  # on a line of its own and whole, to be copied
+            lines.append(f"      {printable(command)}")
+    return lines
+
+
+def explanation_json(explanation: Explanation) -> dict[str, object]:
+    return {
+        "cause": explanation.cause,
+        "details": list(explanation.details),
+        "remedies": list(explanation.remedies),
+        "expected_start": explanation.expected_start,
+        "never_starts": explanation.never_starts,
+    }
+
+
+def wrapped(text: str, width: int = WIDTH, bullet: str = "") -> list[str]:
+    return textwrap.wrap(
+        printable(text),
+        width,
+        initial_indent=bullet,
+        subsequent_indent=" " * len(bullet),
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
