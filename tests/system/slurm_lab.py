@@ -13,12 +13,16 @@ from collections import Counter
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+import pytest
+
 from tests.support.program import eventually
 from tests.system.locks import machine_lock
 
 SCRIPT = Path(__file__).parent / "lab" / "slurm-lab"
 RELEASES = ("22.05", "24.11")
 SPARE_NODE = "spare-with-a-long-name-01"
+# For a test whose fixtures would run it on each release, though the release cannot matter to it.
+on_one_release = pytest.mark.parametrize("slurm_release", RELEASES[:1], indirect=True)
 
 
 class SlurmLab:
@@ -27,6 +31,7 @@ class SlurmLab:
     Its users are alice (accounts physics and genomics), bob (physics and biology) and carol.smith
     (biology). The partition `spare`, one node of 64 CPUs and 16,000 MiB, is for tests' own jobs.
     With `env`, any user gets this lab and this release's commands, which are in the folder `bin`.
+    `env_without_others` has nothing else on its PATH, so that no other scheduler is found.
 
     `release` is one of RELEASES: Debian 12's own Slurm, or Debian 13's. Jobs on 24.11 see the
     host's users and files, but Debian 13's /usr, which has little more than bash and python3.
@@ -70,6 +75,7 @@ class SlurmLab:
         self.conf = self.folder / "etc" / "slurm.conf"
         self.bin = self.folder / "bin"
         self.env = {"SLURM_CONF": str(self.conf), "PATH": f"{self.bin}:{os.environ['PATH']}"}
+        self.env_without_others = self.env | {"PATH": str(self.bin)}
         self._settings = {
             "LAB_RELEASE": release,
             "LAB_PROFILE": profile,
