@@ -100,6 +100,7 @@ class Job(Struct, gc=False):
     licenses: tuple[tuple[str, int], ...] = ()  # (name, count) pairs of one task
     gpu_used: float | None = None  # busy GPU seconds: from a mean over time, never from a peak
     gpu_idle_for: int | None = None  # how long all its GPUs had then been idle without a break
+    tasks: int | None = None  # how many processes share its CPUs, as in an MPI job
 
     @property
     def run(self) -> str:

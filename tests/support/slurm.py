@@ -23,7 +23,14 @@ def printed(module, usual, *rows):
 
 
 def replay_table(replay, tool, path, before="", after=""):
+    for other in {"scontrol", "sinfo"} - {tool, *replay.commands}:
+        replay.add(other, code=1)  # or the machine's own would be asked for the site's layout
     replay.script(tool, f"{before}\n{_RETOKEN % (TOKEN, path)} {after}")
+
+
+def add_table(replay, tool, module, rows):
+    (replay.folder / f"{tool}.txt").write_bytes(printed(module, {}, *rows))
+    replay_table(replay, tool, replay.folder / f"{tool}.txt")
 
 
 def replay_lab(replay):

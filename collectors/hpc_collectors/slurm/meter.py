@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, Protocol
 from hpc_collectors.errors import CommandFailed, NotApplicable, TooMuch
 from hpc_collectors.records import Job, Listing, Usage
 from hpc_collectors.slurm import sacct, site, sstat
-from hpc_collectors.slurm.sacct import Step
 from hpc_collectors.slurm.sstat import LiveStep
+from hpc_collectors.slurm.steps import Step
 from hpc_collectors.slurm.table import Table
 from hpc_collectors.tools import Output, Parsed
 
@@ -58,10 +58,10 @@ class Meter:
         listing.failures += map(str, errors)
         return listing
 
-    def runs(self, job_ids: str, listing: Listing[Any]) -> list[Run]:
-        """The latest run of each job, with its steps."""
+    def runs(self, job_ids: str, listing: Listing[Any], *options: str) -> list[Run]:
+        """The latest run of each job, or with -D every run, with its steps."""
         table = Table(sacct.FIELDS)
-        args = ["-a", "--local", "--noconvert", "-j", job_ids, *table.sacct_options()]
+        args = ["-a", "--local", "--noconvert", *options, "-j", job_ids, *table.sacct_options()]
 
         def parse(output: Output) -> list[Run]:
             return [Run(*run) for run in sacct.parse_runs(table, output, listing)]

@@ -11,9 +11,15 @@ from hpc_collectors.slurm.meter import JOBS_PER_CALL, LiveSteps, Meter, Run, usa
 # The tools take 0 for all jobs, wrap larger numbers round, and squeue crashes on a huge task id.
 _JOB_ID = re.compile(r"0*([1-9]\d{0,9})(?:_\d{1,7}|\+(\d{1,3}))?", re.ASCII)
 _HIGHEST_ID = 0xFFFF_FFF0
+_REQUEUE_SECONDS = 600  # a run can be requeued until the controller forgets it
 
 
-def find_job(job_id: str, squeue: Callable[..., Listing[Job]], meter: Meter) -> list[Job]:
+def find_job(
+    job_id: str,
+    squeue: Callable[..., Listing[Job]],
+    meter: Meter,
+    keeps_steps: Callable[[], bool],
+) -> list[Job]:
     match = _JOB_ID.fullmatch(job_id)
     if not match or int(match[1]) > _HIGHEST_ID:
         raise UnknownJob(f"{job_id!r} is not a Slurm job id, such as 123, 123_4 or 123+1")
@@ -28,9 +34,9 @@ def find_job(job_id: str, squeue: Callable[..., Listing[Job]], meter: Meter) -> 
     running = [job for job in listed if job.state == "running" and not job.booting][:JOBS_PER_CALL]
     live: LiveSteps = {}
     with suppress(CollectionError, NotApplicable):  # then only its time can be shown
-        live = meter.live_steps(running, Listing()) if running else {}
+        live = meter.live_steps(running, Listing()) if running and keeps_steps() else {}
     try:
-        runs = meter.runs(job_id, Listing())
+        runs = _of_latest_submission(meter.runs(job_id, Listing(), "-D"), listed)
     except (CollectionError, NotApplicable) as error:
         if isinstance(error, CollectionError) and not listed:
             raise
@@ -42,11 +48,29 @@ def find_job(job_id: str, squeue: Callable[..., Listing[Job]], meter: Meter) -> 
     return jobs
 
 
+def _of_latest_submission(runs: Sequence[Run], listed: Sequence[Job]) -> list[Run]:
+    """Leaves out the older jobs that had the same id. The rest come oldest first.
+
+    Tasks share a submit time until they are requeued, and then their earlier runs lead back to it.
+    """
+    runs = sorted(runs, key=lambda run: run.job.submitted or 0)
+    if not runs:
+        return []
+    known = min(listed, key=lambda job: job.submitted or 0) if listed else runs[-1].job
+    since = known.submitted or 0
+    for job, _ in reversed(runs):
+        last_seen = job.ended or job.submitted or 0
+        if job.user == known.user and last_seen >= since - _REQUEUE_SECONDS:
+            since = min(since, job.submitted or 0)
+    return [run for run in runs if (run.job.submitted or 0) >= since]
+
+
 def _merge(listed: Sequence[Job], runs: Sequence[Run], measured: Sequence[Usage]) -> list[Job]:
-    jobs = {run.raw_id: run for run, _ in runs if run.ended or not listed}
+    latest = {run.raw_id: run for run, _ in runs}
+    jobs = {raw_id: run for raw_id, run in latest.items() if run.ended or not listed}
     for run in jobs.values():
         if not run.ended:  # the controller has forgotten it, and accounting missed its end
-            run.state = "unknown"
+            run.state, run.runaway = "unknown", True
     settled = {
         (run.raw_id, run.submitted)
         for run, steps in runs

@@ -1,5 +1,6 @@
 """Slurm's TRES and GRES strings. Shards and MPS are shares of a GPU, and never count as one."""
 
+import math
 import re
 from collections import Counter
 from functools import lru_cache
@@ -14,6 +15,7 @@ MIB = 1 << 20
 _BRACKETS = re.compile(r"\((?!null\))[^)]*\)")
 _GRES_COUNT = re.compile(r"\d+[KMG]?", re.ASCII)
 _GPU_SHARE = re.compile(r"(?:^|,)(?:gres[/:])?((?:shard|mps)(?:[:=][^,]*)?)(?=,|$)")
+_USED_SHARES = re.compile(r"(?:^|,)((?:shard|mps):(?:\(null\)|[^,(])*)(?:\(([^)]*)\))?")
 _LICENSE = re.compile(r"(?P<name>[^:=*(]+)(?:\(.*\))?(?:[:=*](?P<count>\d{1,9}))?", re.ASCII)
 
 Licenses = tuple[tuple[str, int], ...]
@@ -82,17 +84,37 @@ def parse_licenses(text: str) -> Licenses:
 
 
 @lru_cache(maxsize=4096)
-def parse_gres(text: str) -> Gpus:
+def parse_gres(text: str, wanted: str = "gpu") -> Gpus:
     """GPUs in a node's `gpu:a100:2(IDX:0,3)`, or in a request such as `gres/gpu=2` or `gpu`."""
     gpus: Counter[str] = Counter()
     for entry in _BRACKETS.sub("", text).split(","):
         entry = entry.removeprefix("gres:").removeprefix("gres/").replace("=", ":")
         name, *details = (part for part in entry.split(":") if part != "no_consume")
-        if name == "gpu":
+        if name == wanted:
             counted = details and _GRES_COUNT.fullmatch(details[-1])
             count = parse_size(details.pop()) if counted else 1
             gpus[details[0] if details and details[0] != "(null)" else ""] += count
     return tuple(sorted(pair for pair in gpus.items() if pair[1]))
+
+
+@lru_cache(maxsize=4096)
+def gpus_in_use(gres: str, gres_used: str) -> Gpus:
+    """A node's GPUs that jobs hold, whole or as shards or MPS.
+
+    Slurm lists the shares of each device as `(2/4,0/4)`, or up to 23.02 the devices in use as
+    `(IDX:0)`. Where it gives only a number, the shares are taken to fill as few GPUs as they can.
+    """
+    used = Counter(dict(parse_gres(gres_used)))
+    for entry, devices in _USED_SHARES.findall(gres_used):
+        name = entry.partition(":")[0]
+        for kind, count in parse_gres(entry, name):
+            if devices.startswith("IDX"):
+                used[kind] += count
+            elif "/" in devices:
+                used[kind] += sum(not part.startswith(("0/", "-")) for part in devices.split(","))
+            elif shares := sum(number for _, number in parse_gres(gres, name)):
+                used[kind] += math.ceil(count * sum(n for _, n in parse_gres(gres)) / shares)
+    return tuple(used.items())
 
 
 @lru_cache(maxsize=4096)

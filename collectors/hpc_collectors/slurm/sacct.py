@@ -1,15 +1,18 @@
-"""Runs and their steps from sacct, with use worked out as seff does it."""
+"""Runs and their steps from sacct."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from sys import intern
-from typing import Any, NamedTuple
+from typing import Any
 
 from msgspec import Struct, field
 
 from hpc_collectors.records import Job, Listing
 from hpc_collectors.slurm import values
 from hpc_collectors.slurm.hostlist import parse_hosts
+from hpc_collectors.slurm.layout import fit_to_nodes
 from hpc_collectors.slurm.resources import parse_requested_memory, parse_tres, usage_entry
+from hpc_collectors.slurm.steps import Step, has_gap, peak_memory
 from hpc_collectors.slurm.table import Table
 from hpc_collectors.slurm.values import parse_name, parse_optional_count, parse_time
 from hpc_collectors.units import parse_clock, parse_size
@@ -48,13 +51,8 @@ FIELDS: tuple[str, ...] = Row.__struct_encode_fields__
 # RS: resizing a job closes one record and opens another.
 ENDED_STATES = "CD,F,CA,TO,OOM,NF,PR,DL,BF,RQ,RS"
 
-
-class Step(NamedTuple):
-    name: str  # batch, extern, 0, ...
-    ended: bool
-    cpu_used: float
-    memory_used: int | None
-    tasks: int  # that it began with
+# Steps that left no figures may have taken this part of a run, and its use still counts as known.
+_NEGLIGIBLE = 0.05
 
 
 def parse_ended(table: Table, chunks: Iterable[bytes]) -> Listing[Job]:
@@ -77,7 +75,7 @@ def parse_runs(
         try:
             if not is_step:
                 if job:
-                    yield _with_peak(job, steps), steps
+                    yield _with_steps(job, steps), steps
                 job, steps = None, []  # should this row fail, its steps belong to nothing
                 job = _job(row)
             elif job and job.raw_id == raw_id:
@@ -85,12 +83,14 @@ def parse_runs(
         except ValueError as error:
             listing.skip("bad_value", f"job {row.job_id[:40]}: {error}")
     if job:
-        yield _with_peak(job, steps), steps
+        yield _with_steps(job, steps), steps
 
 
 def parse_job(cells: list[str]) -> Job:
     """A job's own row, whose first cells are those of FIELDS."""
-    return _job(Row(*cells[: len(FIELDS)]))
+    job = _job(Row(*cells[: len(FIELDS)]))
+    fit_to_nodes(job, {})
+    return job
 
 
 def _job(row: Row) -> Job:
@@ -133,6 +133,8 @@ def _job(row: Row) -> Job:
         candidate_queues=candidate_queues,
         licenses=held.licenses,
     )
+    if row.requested_cpus.isdecimal() and 0 < int(row.requested_cpus) < (job.cpus or 0):
+        job.usable_cpus = int(row.requested_cpus)
     if job.started and job.submitted and job.started < job.submitted:
         # The record after a resize repeats the start and the seconds of the one before it.
         job.elapsed = job.elapsed and max(0, job.elapsed - (job.submitted - job.started))
@@ -146,17 +148,53 @@ def _step(name: str, row: Row) -> Step:
         memory = parse_size(summed_peaks)
     else:
         memory = parse_size(row.largest_task or "0") * tasks
-    ended = parse_time(row.ended) is not None
-    cpu_used = parse_clock(row.total_cpu) if row.total_cpu else 0
-    return Step(name, ended, cpu_used, memory or None, tasks)
+    return Step(
+        name=name,
+        started=parse_time(row.started),
+        ended=parse_time(row.ended),
+        cpu_used=_cpu_of_step(row),
+        memory_used=memory or None,
+        tasks=tasks,
+    )
 
 
-def _with_peak(job: Job, steps: list[Step]) -> Job:
-    if job.ended:
-        job.memory_used = peak_memory(steps)
+def _cpu_of_step(row: Row) -> float | None:
+    """TotalCPU, unless it has lost what the samples saw.
+
+    Slurm 25.05 can record 0 there, and any release can miss the children of a killed step.
+    """
+    total = parse_clock(row.total_cpu) if row.total_cpu else 0
+    with suppress(ValueError):  # no sample, or one that has overflowed
+        sampled = parse_clock(usage_entry(row.usage, "cpu") or "")
+        return sampled if not total or sampled > 2 * total + 60 else total
+    return total or None
+
+
+def _with_steps(job: Job, steps: list[Step]) -> Job:
+    if not steps:
+        return job
+    names = [step.name for step in steps]
+    job.interactive = "batch" not in names and "+" not in job.id and not job.array_id
+    most_tasks = max((step.tasks for step in steps if step.name.isdecimal()), default=1)
+    job.tasks = most_tasks if most_tasks > 1 else None  # mpirun leaves no trace of its tasks
+    if not job.ended:
+        return job
+    if has_gap(job.id, names) or lacks_figures(steps, job.elapsed):
+        job.cpu_used = None
+        return job
+    summed = sum(step.cpu_used or 0 for step in steps)
+    if summed >= (job.cpu_used or 0) + 1:
+        job.cpu_used = summed
+    job.memory_used = peak_memory(steps, job.memory)
     return job
 
 
-def peak_memory(steps: Iterable[Step]) -> int | None:
-    """Steps are not added up: most follow one another."""
-    return max((step.memory_used for step in steps if step.memory_used), default=None)
+def lacks_figures(steps: Iterable[Step], elapsed: int | None) -> bool:
+    """Whether steps that left no figures, as on a node that failed, ran long enough to matter."""
+    seconds = 0
+    for step in steps:
+        if step.cpu_used is None and step.name != "extern":
+            if not step.ended:
+                return True
+            seconds += step.ended - (step.started or step.ended)
+    return seconds > max(1, _NEGLIGIBLE * (elapsed or 0))

@@ -4,23 +4,35 @@ import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 
 from msgspec import Meta
 
 from hpc_collectors import streams
 from hpc_collectors.errors import CollectionError, CommandFailed, NotApplicable, TooMuch
-from hpc_collectors.records import Advice, Identity, Job, Listing, Node, Selection, Share, Usage
+from hpc_collectors.policies import Reservation
+from hpc_collectors.records import (
+    Advice,
+    Identity,
+    Job,
+    Listing,
+    Node,
+    Request,
+    Selection,
+    Share,
+    Usage,
+)
 from hpc_collectors.scheduler import Scheduler, Settings, Statistics
-from hpc_collectors.slurm import sacct, sdiag, sinfo, site, squeue, sshare
+from hpc_collectors.slurm import options, sacct, sdiag, site, squeue, sshare
+from hpc_collectors.slurm.inventory import Inventory
 from hpc_collectors.slurm.meter import SSTAT_CURE, Meter
 from hpc_collectors.slurm.one_job import find_job
 from hpc_collectors.slurm.table import Table
-from hpc_collectors.tools import Command, Output, Parsed
+from hpc_collectors.tools import Command, Output, Parsed, Tools
 
 # Epoch seconds hold in any time zone, and a BITSTR_LEN of 0 keeps array ranges whole.
 _FORMATS = {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
-_TOOLS_WITH_TIMES = ("squeue", "sacct")
+_TOOLS_WITH_TIMES = ("squeue", "sacct", "sinfo", "scontrol")
 _FILTERS = {
     "squeue": "ACCOUNT ARRAY FEDERATION LICENSES NAMES PARTITION PRIORITY QOS SIBLING SORT STATES"
     " USERS *",
@@ -51,6 +63,10 @@ class Slurm(Scheduler):
     statistics = sdiag.STATISTICS
     backlog_statistic = "dbd_queue_messages"
     settings: SlurmSettings
+
+    def __init__(self, tools: Tools, settings: Any = None) -> None:
+        super().__init__(tools, settings)
+        self._inventory = Inventory(self.run)
 
     @property
     def collectors(self) -> tuple[str, ...]:
@@ -84,12 +100,18 @@ class Slurm(Scheduler):
         return Identity(settings.get("ClusterName", ""), settings.get("SLURM_VERSION", ""))
 
     def queue(self) -> Listing[Job]:
-        return self._squeue()
+        listing = self._squeue()
+        self._inventory.fit(listing.records)
+        return listing
 
     def nodes(self) -> Listing[Node]:
-        table = Table(sinfo.FIELDS)
-        args = ["-a", "-N", "--local", *table.format_options()]
-        return self.run("sinfo", args, partial(sinfo.parse_nodes, table))
+        return self._inventory.nodes()
+
+    def reservations(self) -> Listing[Reservation]:
+        bookings = self._inventory.bookings()
+        listing = Listing([booking.reservation for booking in bookings.records])
+        listing.add_skips_of(bookings)
+        return listing
 
     def history(self, start: int, end: int) -> Listing[Job]:
         return self.history_of(start, end, Selection())
@@ -128,17 +150,33 @@ class Slurm(Scheduler):
             raise NotApplicable(f"{_NO_ACCOUNTING}, so the use of steps that have ended is lost")
         if not site.gathers_usage(settings):
             raise NotApplicable("Slurm measures no use; set JobAcctGatherType in slurm.conf")
+        if not site.keeps_steps(settings):
+            raise NotApplicable("; ".join(site.NO_STEPS))
         user = self.tools.runs_as("sstat")
         if user and not site.is_privileged(settings, user):
             raise NotApplicable(f"sstat shows other users' jobs only to SlurmUser; {SSTAT_CURE}")
         return self._meter.usage(jobs[: self.settings.usage_budget], age)
 
     def job(self, job_id: str) -> list[Job]:
-        return find_job(job_id, self._squeue, self._meter)
+        # Whoever follows a job asks about the rest of the cluster only once.
+        settings = partial(self._inventory.settings.get, refresh=False)
+        jobs = find_job(job_id, self._squeue, self._meter, lambda: site.keeps_steps(settings()))
+        self._inventory.fit(jobs, refresh=False)
+        user = self.tools.runs_as("squeue")
+        for job in jobs:
+            if job.runaway and job.user != user and site.hides_jobs(settings(), user):
+                job.runaway = False
+            elif job.runaway and job.elapsed:  # sacct's clock for it never stops
+                job.elapsed = min(job.elapsed, job.time_limit) if job.time_limit else None
+        return jobs
+
+    @classmethod
+    def request_options(cls, job: Job, request: Request) -> str | None:
+        return options.request_options(job, request)
 
     def advice(self) -> list[Advice]:
         settings = self._site()
-        advice = list(site.gpu_advice(settings))
+        advice = [*site.gpu_advice(settings), *site.measurement_advice(settings)]
         user = self.tools.runs_as("squeue")
         private = {"slurm.conf": settings}
         is_operator = False
@@ -167,16 +205,25 @@ class Slurm(Scheduler):
         args = [*_filters(selection), "-D", "--local", "--noconvert", *window]
         try:
             parse = partial(sacct.parse_ended, table)
-            return self.run("sacct", [*args, *table.sacct_options()], parse)
+            listing = self.run("sacct", [*args, *table.sacct_options()], parse)
         except CommandFailed as error:
             if not selection.users or "Invalid user id" not in error.stderr:
                 raise
-        # A user who has left is unknown to the system, but their jobs still carry their name.
-        listing = self._sacct(window, selection._replace(users=frozenset()))
-        listing.records = list(filter(selection.matches, listing.records))
+            # A user who has left is unknown to the system, but their jobs still carry their name.
+            listing = self._sacct(window, selection._replace(users=frozenset()))
+            listing.records = list(filter(selection.matches, listing.records))
+        else:
+            self._inventory.fit(listing.records)
         return listing
 
     def _squeue(self, *filters: str) -> Listing[Job]:
+        listing = self._list_jobs(*filters)
+        listing.records = squeue.split_mixed_arrays(
+            listing.records, lambda array: self._list_jobs("-r", "-j", array).records
+        )
+        return listing
+
+    def _list_jobs(self, *filters: str) -> Listing[Job]:
         table = Table(squeue.FIELDS)
         args = ["-a", "--local", "--noconvert", *filters, *table.format_options()]
         return self.run("squeue", args, partial(squeue.parse_jobs, table))

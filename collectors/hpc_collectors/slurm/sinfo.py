@@ -1,19 +1,41 @@
 """Nodes from `sinfo -N`, which repeats a node for each of its partitions."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from sys import intern
 
+from msgspec import Struct, field
+
 from hpc_collectors.records import Capacity, Listing, Node
-from hpc_collectors.slurm.resources import MIB, parse_gres
+from hpc_collectors.slurm.layout import Shape, Specialised
+from hpc_collectors.slurm.resources import MIB, gpus_in_use, parse_gres
 from hpc_collectors.slurm.table import Table
-from hpc_collectors.slurm.values import parse_optional_count
+from hpc_collectors.slurm.values import NO_VALUE, parse_optional_count, parse_time
 from hpc_collectors.units import parse_count
 
-# StateLong rather than StateComplete, which 20.11 lacks.
-FIELDS = (
-    *("NodeList", "PartitionName", "StateLong", "CPUsState", "Memory", "AllocMem"),
-    *("Gres", "GresUsed", "Reason"),
-)
+
+class Row(Struct, gc=False):
+    name: str = field(name="NodeList")
+    queue: str = field(name="PartitionName")
+    state: str = field(name="StateLong")
+    cpus: str = field(name="CPUsState")
+    memory: str = field(name="Memory")
+    memory_used: str = field(name="AllocMem")
+    gres: str = field(name="Gres")
+    gres_used: str = field(name="GresUsed")
+    reason: str = field(name="Reason")
+    flags: str = field(name="StateComplete")
+    sockets: str = field(name="Sockets")
+    cores_per_socket: str = field(name="Cores")
+    threads_per_core: str = field(name="Threads")
+    load: str = field(name="CPUsLoad")
+    reason_time: str = field(name="TimeStamp")
+    reason_by: str = field(name="User")
+
+
+FIELDS: tuple[str, ...] = Row.__struct_encode_fields__
+FIELDS_OF_20_11 = tuple("StateLong" if name == "StateComplete" else name for name in FIELDS)
+_CLOSED_STATES = ("down", "drained", "draining", "maintenance")
 _SUFFIXES = "*~#!%$@^-+"
 _STATES = {
     "idle": "idle",
@@ -41,15 +63,31 @@ _STATES = {
 }
 
 
-def parse_nodes(table: Table, chunks: Iterable[bytes]) -> Listing[Node]:
+# By node, the cores that are reserved now; None is all. It is called only if a node is reserved.
+ReservedCores = Callable[[], Mapping[str, int | None]]
+
+
+def parse_rows(table: Table, chunks: Iterable[bytes]) -> Listing[Row]:
+    listing: Listing[Row] = Listing()
+    for cells in table.rows(chunks, listing):
+        listing.add(Row(*cells))
+    return listing
+
+
+def nodes_of(
+    rows: Listing[Row], specialised: Mapping[str, Specialised], reserved_cores: ReservedCores
+) -> Listing[Node]:
     listing: Listing[Node] = Listing()
+    listing.add_skips_of(rows)
+    reserved = reserved_cores() if any(map(_is_reserved, rows.records)) else {}
     nodes: dict[str, Node] = {}
-    for row in table.rows(chunks, listing):
-        name, queue = row[0], intern(row[1])
+    for row in rows.records:
+        name, queue = row.name, intern(row.queue)
         listing.queues.add(queue)
         try:
             if name and name not in nodes:  # a partition without nodes has a row too
-                nodes[name] = _node(row)
+                cores = reserved.get(name) if _is_reserved(row) else 0
+                nodes[name] = _node(row, specialised.get(name, Specialised()), cores)
                 listing.add(nodes[name])
         except ValueError as error:
             listing.skip("bad_value", f"node {name}: {error}")
@@ -58,29 +96,93 @@ def parse_nodes(table: Table, chunks: Iterable[bytes]) -> Listing[Node]:
     return listing.checked()
 
 
-def _node(row: list[str]) -> Node:
-    name, _, state, cpu_states, memory, memory_used, gres, gres_used, reason = row
-    allocated, idle, other, _ = map(parse_count, cpu_states.split("/"))
-    cpus = Capacity(allocated, idle, other)
-    node = Node(name, _state(state, cpus), cpus=cpus, reason="" if reason == "none" else reason)
-    usable = not other and node.state not in ("down", "drained", "draining")
-    total, used = parse_optional_count(memory), parse_optional_count(memory_used)
+def shapes_of(rows: Listing[Row], specialised: Mapping[str, Specialised]) -> dict[str, Shape]:
+    shapes = {}
+    for row in rows.records:
+        with suppress(ValueError):  # the nodes collector counts it
+            cpus = _cpus(row)
+            kept = _kept_cpus(row, cpus, specialised.get(row.name, Specialised()))
+            shapes[row.name] = Shape(sum(cpus) - kept, _cpus_per_core(row, sum(cpus)))
+    return shapes
+
+
+def _node(row: Row, specialised: Specialised, reserved_cores: int | None) -> Node:
+    cpus = _cpus(row)
+    node = Node(name=row.name, state=_state(row, cpus, reserved_cores))
+    if row.reason != "none":
+        node.reason, node.unavailable_since = row.reason, parse_time(row.reason_time)
+        node.reason_by = "" if row.reason_by in NO_VALUE else row.reason_by
+    elif node.state == "down" and row.state.endswith("*"):
+        node.reason = "Not responding"
+    # A node that is off or silent shows its last load, or 0.
+    if not row.state.endswith(("*", "~", "%", "#")) and row.load not in NO_VALUE:
+        node.load = float(row.load)
+    usable = not (
+        cpus.unavailable
+        or node.state in _CLOSED_STATES
+        or _in_maintenance(row)
+        or reserved_cores is None
+        or row.state.startswith(("blocked", "perfctrs", "future"))
+    )
+    kept = _kept_cpus(row, cpus, specialised)
+    kept += (reserved_cores or 0) * _cpus_per_core(row, sum(cpus))
+    node.cpus = _without(Capacity.of(sum(cpus), cpus.allocated, usable), kept)
+    total, used = parse_optional_count(row.memory), parse_optional_count(row.memory_used)
     if total is not None and used is not None:
-        node.memory = Capacity.of(total * MIB, used * MIB, usable)
-    node.gpus = _gpus(gres, gres_used, usable)
+        node.memory = _without(Capacity.of(total * MIB, used * MIB, usable), specialised.memory)
+    node.gpus = _gpus(row.gres, row.gres_used, usable)
     return node
 
 
-def _state(text: str, cpus: Capacity) -> str:
-    word = text.rstrip(_SUFFIXES).lower()
-    if word in ("completing", "powering_up"):  # these hide the base state
-        return "idle" if not cpus.allocated else "mixed" if cpus.idle else "allocated"
+def _cpus(row: Row) -> Capacity:
+    allocated, idle, other, _ = map(parse_count, row.cpus.split("/"))
+    return Capacity(allocated, idle, other)
+
+
+def _kept_cpus(row: Row, cpus: Capacity, specialised: Specialised) -> int:
+    """Those that no job can have. An `allocated` node has given out all the others."""
+    if row.state.startswith("allocated") and cpus.allocated:
+        return sum(cpus) - cpus.allocated
+    return specialised.cpus
+
+
+def _cpus_per_core(row: Row, cpus: int) -> int:
+    """A site may count cores as its CPUs, though they have threads."""
+    threads = parse_optional_count(row.threads_per_core) or 1
+    sockets, cores = parse_optional_count(row.sockets), parse_optional_count(row.cores_per_socket)
+    return max(1, min(threads, cpus // (sockets * cores))) if sockets and cores else threads
+
+
+def _without(capacity: Capacity, kept: int) -> Capacity:
+    kept = min(kept, capacity.idle)
+    return Capacity(capacity.allocated, capacity.idle - kept, capacity.unavailable + kept)
+
+
+def _in_maintenance(row: Row) -> bool:
+    return row.state.endswith("$") or "maint" in f"{row.state} {row.flags}".lower()
+
+
+def _is_reserved(row: Row) -> bool:
+    """Slurm says so of a part of a node too, and for a floating reservation that is yet to come."""
+    return "reserved" in f"{row.state} {row.flags}".lower() and not _in_maintenance(row)
+
+
+def _state(row: Row, cpus: Capacity, reserved_cores: int | None) -> str:
+    word, suffix = row.state.rstrip(_SUFFIXES).lower(), row.state[-1:]
     state = _STATES.get(word, "unknown")
-    return "powered_down" if state == "idle" and text[-1] in "~%" else state
+    if word in ("completing", "powering_up"):  # these hide the base state
+        state = "idle" if not cpus.allocated else "mixed" if cpus.idle else "allocated"
+    elif word == "reserved" and reserved_cores == 0:
+        state = "idle"
+    if state in _CLOSED_STATES:
+        return "maintenance" if suffix == "$" else state  # work on it was planned
+    if suffix == "*" and word != "future":
+        return "down"  # as Slurm will say after SlurmdTimeout; it starts nothing there already
+    return "powered_down" if state == "idle" and suffix in ("~", "%") else state
 
 
 def _gpus(gres: str, gres_used: str, usable: bool) -> tuple[tuple[str, Capacity], ...]:
-    totals, used = dict(parse_gres(gres)), dict(parse_gres(gres_used))
+    totals, used = dict(parse_gres(gres)), dict(gpus_in_use(gres, gres_used))
     # Use can be reported without its type, or under one that Gres does not show.
     unmatched = sum(count for kind, count in used.items() if kind not in totals)
     gpus = []

@@ -18,6 +18,16 @@ _CONFIG_FILES = (
 _CLUSTER_NAME = re.compile(r'^\s*ClusterName\s*=\s*"?([^\s#"]+)', re.IGNORECASE | re.MULTILINE)
 _PURGE_AFTER = re.compile(r"(\d{1,9}) ?(hour|day|month)", re.ASCII)
 _PURGE_UNITS = {"hour": 3600, "day": 86400, "month": 28 * 86400}
+NO_STEPS = Advice(
+    "AccountingStorageEnforce has nosteps or nojobs: Slurm records no steps, so what jobs use of"
+    " their CPUs and memory is unknown",
+    "take nosteps and nojobs out of AccountingStorageEnforce in slurm.conf",
+)
+NO_MEMORY = Advice(
+    "SelectTypeParameters does not schedule memory: what jobs hold of it is unknown, and so is"
+    " their memory efficiency",
+    "if you want these figures, use CR_Core_Memory or CR_CPU_Memory in slurm.conf",
+)
 _HIDDEN_BY_PRIVATE_DATA = {
     "jobs": "other users' jobs",
     "usage": "other users' fair share",
@@ -58,12 +68,31 @@ def gathers_usage(settings: Mapping[str, str]) -> bool:
     return settings.get("JobAcctGatherType") not in (None, "(null)", "jobacct_gather/none")
 
 
+def keeps_steps(settings: Mapping[str, str]) -> bool:
+    return {"nosteps", "nojobs"}.isdisjoint(_words(settings, "AccountingStorageEnforce"))
+
+
+def schedules_memory(settings: Mapping[str, str]) -> bool:
+    """If it does not, the memory that Slurm shows for a job is only filled in."""
+    is_known = "SelectType" in settings or "SelectTypeParameters" in settings
+    return not is_known or "memory" in settings.get("SelectTypeParameters", "").lower()
+
+
+def hides_jobs(settings: Mapping[str, str], user: str | None) -> bool:
+    """Whether squeue may leave out the jobs of others than `user`."""
+    return "jobs" in _words(settings, "PrivateData") and not is_privileged(settings, user)
+
+
+def _words(settings: Mapping[str, str], key: str) -> list[str]:
+    return re.split(r"[,\s]+", settings.get(key, "").lower())
+
+
 def is_privileged(settings: Mapping[str, str], user: str | None) -> bool:
     return user in ("root", settings.get("SlurmUser", "").partition("(")[0])
 
 
 def privacy_advice(file: str, settings: Mapping[str, str], user: str | None) -> Iterator[Advice]:
-    private = re.split(r"[,\s]+", settings["PrivateData"].lower())
+    private = _words(settings, "PrivateData")
     if hidden := [what for key, what in _HIDDEN_BY_PRIVATE_DATA.items() if key in private]:
         yield Advice(
             f"PrivateData in {file} hides {' and '.join(hidden)} from ordinary users, silently",
@@ -80,3 +109,10 @@ def gpu_advice(settings: Mapping[str, str]) -> Iterator[Advice]:
             " requests, and those of finished jobs are unknown",
             "add gres/gpu, and gres/gpu:TYPE for each type, to AccountingStorageTRES in slurm.conf",
         )
+
+
+def measurement_advice(settings: Mapping[str, str]) -> Iterator[Advice]:
+    if not keeps_steps(settings):
+        yield NO_STEPS
+    if not schedules_memory(settings):
+        yield NO_MEMORY

@@ -1,10 +1,12 @@
 """Jobs from squeue."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from sys import intern
 
 from msgspec import Struct, field
 
+from hpc_collectors.errors import CollectionError
 from hpc_collectors.records import Job, Listing
 from hpc_collectors.slurm import values
 from hpc_collectors.slurm.hostlist import parse_hosts
@@ -44,11 +46,13 @@ class Row(Struct, gc=False):
     is_batch: str = field(name="BatchFlag")
     priority: str = field(name="PriorityLong")
     cpus_per_task: str = field(name="cpus-per-task")
-    sharing: str = field(name="OverSubscribe")
 
 
 FIELDS: tuple[str, ...] = Row.__struct_encode_fields__
 _NO_REQUEST = ("N/A",) * 4
+# How much `split_mixed_arrays` may ask for in one cycle.
+_MOST_ARRAYS = 10
+_MOST_TASKS = 100_000
 
 
 def parse_jobs(table: Table, chunks: Iterable[bytes]) -> Listing[Job]:
@@ -61,6 +65,41 @@ def parse_jobs(table: Table, chunks: Iterable[bytes]) -> Listing[Job]:
         except ValueError as error:
             listing.skip("bad_value", f"job {row.raw_id}: {error}")
     return listing.checked()
+
+
+def split_mixed_arrays(jobs: list[Job], tasks_of: Callable[[str], list[Job]]) -> list[Job]:
+    """Gives each reason its own tasks, where squeue has joined an array's reasons in one row.
+
+    `tasks_of` lists one array's pending tasks, each by itself. The largest arrays come first; one
+    that is left out counts under its first reason.
+    """
+    mixed = [job for job in jobs if job.count > 1 and values.joins_reasons(job.reason_text)]
+    split: dict[str, list[Job]] = {}
+    room = _MOST_TASKS
+    mixed = [job for job in mixed if job.count <= room]
+    for job in sorted(mixed, key=lambda job: -job.count)[:_MOST_ARRAYS]:
+        if job.count <= room and job.array_id not in split:
+            room -= job.count
+            with suppress(CollectionError):  # it may be gone by now
+                split[job.array_id] = _folded(tasks_of(job.array_id))
+    if not split:
+        return jobs
+    started = {job.id for job in jobs if job.array_id in split and job.state != "pending"}
+    kept = [job for job in jobs if job.array_id not in split or job.state != "pending"]
+    return kept + [job for tasks in split.values() for job in tasks if job.id not in started]
+
+
+def _folded(tasks: Iterable[Job]) -> list[Job]:
+    """Tasks that have no record of their own yet share a raw id, and become one job again."""
+    groups: dict[str, list[Job]] = {}
+    for task in tasks:
+        if task.state == "pending":
+            groups.setdefault(task.raw_id, []).append(task)
+    for first, *others in groups.values():
+        if others:
+            numbers = ",".join(task.id.partition("_")[2] for task in (first, *others))
+            first.id, first.count = f"{first.array_id}_[{numbers}]", 1 + len(others)
+    return [group[0] for group in groups.values()]
 
 
 def _job(row: Row) -> Job:
@@ -99,7 +138,10 @@ def _job(row: Row) -> Job:
 def _add_wait(job: Job, row: Row) -> None:
     job.elapsed = 0
     job.reason, job.reason_text = parse_reason(row.reason), intern(row.reason)
-    if job.reason not in values.NOT_ELIGIBLE:
+    if row.priority == "0":  # every kind of hold; some keep their eligible time
+        if job.reason in ("Other", "None"):
+            job.reason = values.HOLD_OF_STATE.get(row.state, "JobHeldAdmin")
+    elif job.reason not in values.NOT_ELIGIBLE:
         job.eligible = job.submitted if row.eligible == row.submitted else parse_time(row.eligible)
 
 
@@ -109,5 +151,8 @@ def _add_run(job: Job, row: Row) -> None:
     job.booting = row.state == "CONFIGURING"
     job.admin_comment = "" if row.comment == "(null)" else row.comment
     job.hosts = parse_hosts(row.hosts)
+    if row.tasks.isdecimal() and (tasks := int(row.tasks)):
+        asked = tasks * (int(row.cpus_per_task) if row.cpus_per_task.isdecimal() else 1)
+        job.tasks, job.usable_cpus = tasks, asked if asked < (job.cpus or 0) else None
     if job.state == "unknown" and row.state in values.FINAL_STATES:
         job.state, job.ended = values.FINAL_STATES[row.state], parse_time(row.ended)

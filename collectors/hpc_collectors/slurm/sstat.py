@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 from hpc_collectors import streams
 from hpc_collectors.records import Job, Listing, Usage
 from hpc_collectors.slurm.resources import usage_entry
-from hpc_collectors.slurm.sacct import Step, peak_memory
+from hpc_collectors.slurm.sacct import lacks_figures
+from hpc_collectors.slurm.steps import Step, has_gap, peak_memory
 from hpc_collectors.units import parse_clock, parse_count, parse_size
 
 FIELDS = ("JobID", "NTasks", "MaxRSS", "TRESUsageInTot")
@@ -49,16 +50,31 @@ def parse_steps(chunks: Iterable[bytes], listing: Listing[Any]) -> dict[str, lis
 
 def combine(job: Job, elapsed: int, live: list[LiveStep], recorded: list[Step]) -> Usage | None:
     """None unless every step is accounted for: a partial sum would make a busy job look idle."""
-    begun = {step.name: step.tasks for step in recorded if step.name != "extern"}
-    steps = {
-        step.name: Step(step.name, False, step.cpu_used, step.peak(job.memory), step.tasks)
-        for step in live
+    begun = {step.name: step for step in recorded if step.name != "extern"}
+    now = (job.started or 0) + elapsed
+    steps = {}
+    for step in live:
+        record = begun.get(step.name)
         # sstat drops the CPU time of a task that has exited, or whose node does not answer.
-        if step.tasks >= begun.get(step.name, 0)
-    }
+        if not record or step.tasks >= record.tasks:
+            steps[step.name] = Step(
+                name=step.name,
+                started=(record and record.started) or now,
+                ended=None,
+                cpu_used=step.cpu_used,
+                memory_used=step.peak(job.memory),
+                tasks=step.tasks,
+            )
     steps.update((step.name, step) for step in recorded if step.ended)
     # The extern step holds only adopted ssh sessions, and often has no sample.
-    if not steps.keys() - {"extern"} or {s.name for s in recorded} - steps.keys() - {"extern"}:
+    if not steps.keys() - {"extern"} or begun.keys() - steps.keys():
         return None
-    cpu_used = sum(step.cpu_used for step in steps.values())
-    return Usage(job.run, elapsed, cpu_used, peak_memory(steps.values()))
+    if has_gap(job.id, steps) or lacks_figures(steps.values(), elapsed):
+        return None
+    seen = sum(step.memory_now for step in live)
+    return Usage(
+        run=job.run,
+        elapsed=elapsed,
+        cpu_used=sum(step.cpu_used or 0 for step in steps.values()),
+        memory_used=max(peak_memory(steps.values(), job.memory) or 0, seen) or None,
+    )

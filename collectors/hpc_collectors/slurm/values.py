@@ -42,7 +42,9 @@ FINAL_STATES = {
 # Slurm may keep an eligible time for these, but it is not the cluster that holds them back.
 NOT_ELIGIBLE = frozenset(
     ("JobHeldUser", "JobHeldAdmin", "JobHoldMaxRequeue", "BeginTime", "Dependency")
-) | {"DependencyNeverSatisfied", "JobArrayTaskLimit"}
+) | {"DependencyNeverSatisfied", "JobArrayTaskLimit", "JobLaunchFailure", "ReservationDeleted"}
+# The reason of a held job whose own words are new to us.
+HOLD_OF_STATE = {"RESV_DEL_HOLD": "ReservationDeleted", "SPECIAL_EXIT": "JobHeldUser"}
 
 _REASON = re.compile(
     r"""(None|Prolog|Priority|Resources|Dependency(NeverSatisfied)?|BeginTime|Licenses|Cleaning
@@ -54,13 +56,24 @@ _REASON = re.compile(
     |(Assoc|QOS|Max)[A-Za-z]{1,40})(?:$|[,:])""",
     re.VERBOSE,
 )
+# Patterns for how Slurm's sentences begin.
 _SENTENCES = {
+    "ReqNodeNotAvail, Reserved for maintenance": "ReservedForMaintenance",
     "Nodes required for job are DOWN": "ReqNodeNotAvail",
-    "launch failed requeued held": "JobLaunchFailure",
+    "(launch|user env retrieval) failed requeued held": "JobLaunchFailure",
+    "launch failure limit exceeded": "JobHoldMaxRequeue",
     "job requeued in held state": "JobHeldAdmin",
+    "job requeued in special exit state": "JobHeldUser",
+    "Reservation .* was deleted": "ReservationDeleted",
+    "Reservation .* is invalid": "ReservationInvalid",
     "Job's account not permitted": "AccountNotAllowed",
     "Job's QOS not permitted": "QOSNotAllowed",
+    # From 26.05, why the topology has no room.
+    "Required nodes (lack available resources|do not fit topology)": "Resources",
+    "(No suitable|Insufficient resources in|No available nodes in) topology": "Resources",
+    "(Weight-based selection|Exceeded maximum node limit) .*topology": "Resources",
 }
+_JOINED_REASON = re.compile(r",[A-Z][A-Za-z]+$")
 _TASK_RANGE = re.compile(r"(\d{1,9})(?:-(\d{1,9})(?::([1-9]\d{0,8}))?)?", re.ASCII)
 
 
@@ -114,6 +127,13 @@ def count_tasks(job_id: str) -> int:
 @lru_cache(maxsize=1024)
 def parse_reason(text: str) -> str:
     """Slurm's own word where it has one. Its sentences name nodes, so they cannot be labels."""
-    if match := _REASON.match(text):
-        return match[1]
-    return next((word for start, word in _SENTENCES.items() if text.startswith(start)), "Other")
+    for sentence, word in _SENTENCES.items():
+        if re.match(sentence, text):
+            return word
+    match = _REASON.match(text)
+    return match[1] if match else "Other"
+
+
+def joins_reasons(text: str) -> bool:
+    """Whether squeue has merged tasks that wait for different reasons: `Priority,JobHeldUser`."""
+    return bool(_JOINED_REASON.search(text))

@@ -26,6 +26,7 @@ class Progress(NamedTuple):
     state: str  # or `ended`, when there is no one final state
     states: Mapping[str, int]  # tasks or parts
     ended: bool
+    runaway: bool  # all that has not ended is forgotten by the scheduler
     cpu: Use | None
     busy_cpus: Use | None  # the same, as CPUs busy on average of CPUs held
     memory: Use | None
@@ -45,7 +46,9 @@ def progress(jobs: Sequence[Job], queues: Mapping[str, Queue]) -> Progress:
     active = [job for job in jobs if job.ended is None]
     leader = min(active or jobs, key=_precedence)
     cpu = _total(map(cpu_use, jobs))
-    measured_cpus = sum(job.cpus or 0 for job in jobs if cpu_use(job))
+    measured_cpus = sum(
+        use.held / (elapsed_at_sample(job) or 1) for job in jobs if (use := cpu_use(job))
+    )
     peaks = [job.memory_used for job in jobs if job.memory_used is not None]
     units = [u for job in jobs if job.elapsed and (u := service_units(job, queues))]
     wasted = [u.wasted for u in units if u.wasted is not None]
@@ -54,6 +57,7 @@ def progress(jobs: Sequence[Job], queues: Mapping[str, Queue]) -> Progress:
         state=leader.state if active or len(states) == 1 else "ended",
         states=dict(states),
         ended=not active,
+        runaway=bool(active) and all(job.runaway for job in active),
         cpu=cpu,
         busy_cpus=Use(cpu.ratio * measured_cpus, measured_cpus) if cpu else None,
         memory=_total(map(memory_use, jobs)),

@@ -120,7 +120,10 @@ class Watcher:
         cluster = self._sources[0][0]
         self._jobs = with_last_known_use(jobs, self._jobs)
         now = progress(self._jobs, cluster.queues)
-        self.view = View(self.view.job_id, cluster.name, now, time.monotonic())
+        # The end of a job that we saw active may only be late, so accounting gets one more poll.
+        before = self.view.progress
+        runaway = now.runaway and (not before or before.runaway)
+        self.view = View(self.view.job_id, cluster.name, now, time.monotonic(), runaway=runaway)
 
 
 @contextmanager

@@ -28,10 +28,11 @@ class View(NamedTuple):
     received: float = 0  # monotonic
     problem: str = ""  # why the latest poll failed
     forgotten: bool = False
+    runaway: bool = False
 
     @property
     def ended(self) -> bool:
-        return self.forgotten or bool(self.progress and self.progress.ended)
+        return self.forgotten or self.runaway or bool(self.progress and self.progress.ended)
 
     @property
     def age(self) -> float:
@@ -89,6 +90,7 @@ def as_json(view: View) -> str:
         "cluster": view.cluster,
         "ended": view.ended,
         "error": view.problem or None,
+        "runaway": view.runaway,
     }
     if now := view.progress:
         time_used = time_use(now.job)
@@ -125,6 +127,8 @@ def _state(view: View) -> str:
         return "not seen yet"
     if view.forgotten:
         return f"ended; the scheduler no longer lists it (last seen {now.state})"
+    if view.runaway:
+        return "a runaway job: the scheduler has forgotten it, but accounting never heard its end"
     state = now.state
     if now.ended and state != "ended":
         state = f"ended: {state}"
@@ -152,7 +156,7 @@ def _gauges(now: Progress | None) -> Iterator[Gauge]:
         yield Gauge("Memory", memory.ratio, figures, memory.ratio > _NEAR_LIMIT)
     elif now.memory_used is not None:
         yield Gauge("Memory", None, f"peak {size_text(now.memory_used)}, none requested")
-    if job.state in WAITING_STATES or job.elapsed is None:
+    if job.state in WAITING_STATES or job.elapsed is None or job.runaway:
         return
     if used := time_use(job):
         figures = f"{duration_text(used.used)} of {duration_text(used.held)}"
@@ -172,6 +176,8 @@ def _notes(view: View) -> Iterator[str]:
             duration_text(job.time_limit) if job.time_limit else "no time limit",
         ]
         yield f"Asks for {', '.join(wants)}."
+    elif view.runaway:
+        yield "An administrator can close its record; on Slurm, with `sacctmgr show runawayjobs`."
     elif now.state == "cancelled" and not job.elapsed and not job.started:
         yield "It never started."
     elif not now.cpu and now.memory_used is None:
@@ -183,7 +189,8 @@ def _notes(view: View) -> Iterator[str]:
     if view.ended and now.service_units is not None:
         wasted = now.wasted_service_units
         unused = "" if wasted is None else f", of which {wasted:,.2f} wasted"
-        yield f"Service units: {now.service_units:,.2f}{unused}."
+        bound = "at most " if view.runaway else ""
+        yield f"Service units: {bound}{now.service_units:,.2f}{unused}."
 
 
 def _outage(view: View) -> str:

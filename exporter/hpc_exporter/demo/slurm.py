@@ -75,6 +75,8 @@ class SimulatedSlurm(SimulatedTools):
                 return self._sshare(now)
             case "sdiag":
                 return [self._sdiag(now)]
+        if "reservation" in args:
+            return ["No reservations in the system\n"]
         config = _CONFIG.format(name=self.name, kept_days=HISTORY_SECONDS // 86400)
         return [config] if "config" in args else []
 

@@ -80,11 +80,77 @@ def test_gpus_in_every_spelling(tres, request_field, wanted, gpus):
         ("QOSMaxJobsPerUserLimit", "QOSMaxJobsPerUserLimit"),
         ("ReqNodeNotAvail, UnavailableNodes:n[1-9]", "ReqNodeNotAvail"),
         ("Nodes required for job are DOWN, DRAINED or reserved", "ReqNodeNotAvail"),
+        ("ReqNodeNotAvail, Reserved for maintenance", "ReservedForMaintenance"),
+        ("Required nodes lack available resources", "Resources"),
+        ("Required nodes do not fit topology", "Resources"),
+        ("No suitable topology unit found for segment", "Resources"),
+        ("Insufficient resources in topology unit", "Resources"),
+        ("Weight-based selection could not satisfy request within topology unit", "Resources"),
+        ("Exceeded maximum node limit during topology allocation", "Resources"),
+        ("No available nodes in topology", "Resources"),
         ("ticket 4711", "Other"),
     ],
 )
 def test_reasons_are_never_free_text(text, word):
     assert job(Reason=text).reason == word
+
+
+@pytest.mark.parametrize(
+    ("text", "word"),
+    [
+        ("launch failed requeued held", "JobLaunchFailure"),
+        ("user env retrieval failed requeued held", "JobLaunchFailure"),
+        ("launch failure limit exceeded requeued held", "JobHoldMaxRequeue"),
+        ("job requeued in special exit state", "JobHeldUser"),
+        ("Reservation my class was deleted", "ReservationDeleted"),
+        ("Reservation x is invalid", "ReservationInvalid"),
+        ("BadConstraints", "BadConstraints"),
+        ("burst_buffer/lua: setup: no space", "JobHeldAdmin"),
+    ],
+)
+def test_a_job_of_priority_0_is_held(text, word):
+    held = job(Reason=text, PriorityLong=0)
+    assert (held.state, held.reason, held.eligible) == ("pending", word, None)
+
+
+def test_only_arrays_with_joined_reasons_are_asked_about_and_only_so_many():
+    rows = [
+        {"JobID": n, "JobArrayID": f"{n}_[1-{n}]", "Reason": "PartitionDown,JobHeldAdmin"}
+        for n in (*range(2, 20), 200_000)
+    ]
+    plain = {"JobID": 90, "JobArrayID": "90_[1-99]", "Reason": "Priority"}
+    listed, asked = parse(printed(squeue, USUAL, plain, *rows)).records, []
+
+    def tasks_of(array):
+        asked.append(int(array))
+        raise CollectionError("it has gone")
+
+    assert squeue.split_mixed_arrays(listed, tasks_of) == listed
+    assert asked == list(range(19, 9, -1))
+
+
+@pytest.mark.parametrize(
+    ("tres", "wanted", "shares"),
+    [
+        *[("gres/shard=2", "N/A", True), ("gres/mps:a100=50", "N/A", True)],
+        *[("", "gres:shard:1", True), ("", "gres/mps=5", True), ("", "shard", True)],
+        *[("gres/gpu=1,gres/shard=0", "gres/gpu:shard:1", False), ("gres/sharded=1", "N/A", False)],
+    ],
+)
+def test_a_share_of_a_gpu(tres, wanted, shares):
+    assert job(tres_alloc=f"cpu=1,{tres}", tres_per_node=wanted).shares_gpu == shares
+
+
+@pytest.mark.parametrize(
+    ("text", "licenses"),
+    [
+        ("matlab:2,nastran@flex", {"matlab": 2, "nastran@flex": 1}),
+        ("a:2|b:3", {"a": 2}),
+        ("(null)", {}),
+    ],
+)
+def test_licences(text, licenses):
+    assert dict(job(Licenses=text).licenses) == licenses
 
 
 def test_a_pending_job_has_no_start_and_counts_under_its_first_partition():

@@ -7,7 +7,7 @@ from hpc_collectors.process import ProcessTools
 from hpc_collectors.records import Job
 from hpc_collectors.slurm import sacct, squeue
 from hpc_collectors.slurm.scheduler import Slurm, SlurmSettings
-from tests.support.slurm import printed, replay_table
+from tests.support.slurm import add_table
 
 MIB = 1 << 20
 SITE = """\
@@ -21,11 +21,6 @@ NO_SUCH_JOB = "slurm_load_jobs error: Invalid job id specified\n"
 TRES = "cpu=4,mem=1000M,node=2"
 ENDED = {"State": "COMPLETED", "End": 300}
 STUB = ENDED | {"Partition": "", "Start": 300, "ElapsedRaw": 0}  # a short job's first, on 20.11
-
-
-def add_table(replay, tool, module, rows):
-    (replay.folder / f"{tool}.txt").write_bytes(printed(module, {}, *rows))
-    replay_table(replay, tool, replay.folder / f"{tool}.txt")
 
 
 def run_row(job_id="7", **fields):
@@ -72,11 +67,12 @@ def slurm(replay):
 def test_live_and_ended_steps_add_up(slurm):
     # Step 1 ended between the two calls, so it is in both answers.
     steps = live("7.batch") + live("7.1", "00:00:15") + live("7.2", "1-00:00:00", 4, 100, 50)
-    ended = [step_row("0", "01:00.500", 300), step_row("1", "00:20.000", 10)]
-    recorded = [run_row(), step_row("batch"), step_row("extern"), *ended, step_row("2", NTasks=4)]
+    ended = [step_row("0", "01:00.500", 300, End=250), step_row("1", "00:20.000", 10, Start=250)]
+    last = step_row("2", NTasks=4, Start=250)
+    recorded = [run_row(), step_row("batch"), step_row("extern"), *ended, last]
     (usage,) = slurm(steps, recorded).usage(jobs(), 3).records
     assert (usage.cpu_used, usage.elapsed) == (1 + 60.5 + 20 + 86400, 100)
-    assert usage.memory_used == 400 * MIB
+    assert usage.memory_used == (1 + 10 + 400) * MIB
 
 
 @pytest.mark.parametrize(
@@ -97,8 +93,13 @@ def test_only_memory_that_was_seen_passes_the_allocation(slurm, tasks, largest, 
         (live("7.extern"), [run_row()]),
         (live("7.batch"), []),
         (live("7.batch"), [run_row(Submit=50)]),
+        (live("7.batch") + live("7.1"), [run_row(), step_row("1")]),
+        (live("7.batch"), [run_row(), step_row("0", **ENDED)]),
     ],
-    ids=["silent node", "no sample", "task gone", "extern alone", "not recorded", "another run"],
+    ids=[
+        *("silent node", "no sample", "task gone", "extern alone", "not recorded", "another run"),
+        *("step purged", "step without figures"),
+    ],
 )
 def test_part_of_a_job_is_no_measurement(slurm, steps, recorded):
     assert slurm(steps, recorded).usage(jobs(), 0).records == []
@@ -165,8 +166,8 @@ def test_an_outage_is_a_failure_though_sstat_exits_0(slurm, replay):
 )
 def test_finished_job_with_each_spelling_of_its_request(slurm, request_text, mebibytes):
     whole = run_row(**ENDED, AllocTRES="cpu=4,node=2", ReqMem=request_text, TotalCPU="01:40.000")
-    without_total = {"TRESUsageInTot": "", "MaxRSS": 90 * MIB, "NTasks": 4}
-    steps = [step_row("0", "01:00.000", 300), step_row("1", "00:40.000", **without_total)]
+    without_total = {"TRESUsageInTot": "", "MaxRSS": 90 * MIB, "NTasks": 4, "Start": 250}
+    steps = [step_row("0", "01:00.000", 300, End=250), step_row("1", "00:40.000", **without_total)]
     (job,) = slurm(recorded=[whole, *steps]).job("7")
     assert (job.cpu_used, job.memory_used, job.memory) == (100, 360 * MIB, mebibytes * MIB)
 
@@ -230,3 +231,86 @@ def test_what_is_no_job_id_reaches_no_tool(slurm, replay, job_id):
     with pytest.raises(UnknownJob, match="not a Slurm job id"):
         slurm().job(job_id)
     assert not replay.calls("squeue")
+
+
+@pytest.mark.parametrize(
+    ("total", "sampled", "cpu_used"),
+    [
+        ("00:00:00", "15:12:00", 54_720.05),  # as Slurm 25.05 can record it
+        ("00:00.004", "15:12:00", 54_720.05),  # the step was killed
+        ("00:10.000", "00:00:11", 10.05),
+        ("00:10.000", "213503982334-14:25:51", 10.05),
+    ],
+)
+def test_a_steps_samples_stand_in_for_lost_cpu_time(slurm, total, sampled, cpu_used):
+    step = step_row("0", **ENDED, TotalCPU=total, TRESUsageInTot=f"cpu={sampled},mem=1M")
+    whole = run_row(**ENDED, TotalCPU="00:10.050" if total == "00:10.000" else "00:00.050")
+    (job,) = slurm(recorded=[whole, step_row("batch", "00:00.050"), step]).job("7")
+    assert job.cpu_used == pytest.approx(cpu_used)
+    (usage,) = slurm(live("7.batch", "00:00:00"), [run_row(), step]).usage(jobs(), 0).records
+    assert usage.cpu_used == pytest.approx(cpu_used - 0.05)
+
+
+@pytest.mark.parametrize(
+    ("steps", "mebibytes"),
+    [
+        ([(200, 300, 400), (200, 300, 400)], 800),
+        ([(200, 251, 400), (250, 300, 300)], 400),
+        ([(200, 240, 100), (220, 280, 200), (260, 300, 300)], 500),
+        ([(200, 300, 900), (200, 300, 900)], 1000),
+        ([(200, 300, 1100), (200, 300, 900)], 2000),
+    ],
+    ids=["together", "in turn", "staggered", "kept to 1000", "not kept to it"],
+)
+def test_memory_of_steps_side_by_side(slurm, steps, mebibytes):
+    rows = [
+        step_row(str(number), "00:01.000", peak, Start=start, End=end)
+        for number, (start, end, peak) in enumerate(steps)
+    ]
+    (job,) = slurm(recorded=[run_row(**ENDED), *rows]).job("7")
+    assert job.memory_used == mebibytes * MIB
+
+
+@pytest.mark.parametrize(
+    ("step", "is_known"),
+    [
+        (step_row("1", "00:01.000"), False),
+        (step_row("0", **ENDED), False),
+        (step_row("0", **ENDED, Start=299), True),
+        (step_row("extern", **ENDED), True),
+    ],
+    ids=["first step purged", "node failed", "too short to matter", "extern"],
+)
+def test_an_ended_job_with_a_step_missing_has_unknown_use(slurm, step, is_known):
+    recorded = [run_row(**ENDED, TotalCPU="00:01.000"), step_row("batch", "00:01.000", 5), step]
+    (job,) = slurm(recorded=recorded).job("7")
+    assert (job.cpu_used, job.memory_used) == ((1, 5 * MIB) if is_known else (None, None))
+
+
+@pytest.mark.parametrize(("minutes", "elapsed"), [(60, 3600), ("UNLIMITED", None)])
+def test_a_runaway_job_has_run_for_no_more_than_its_limit(slurm, minutes, elapsed):
+    (job,) = slurm(recorded=[run_row(ElapsedRaw=864_000, TimelimitRaw=minutes)]).job("7")
+    assert (job.runaway, job.elapsed) == (True, elapsed)
+
+
+def test_a_job_that_squeue_hides_is_no_runaway(slurm, replay, monkeypatch):
+    replay.add("scontrol", SITE.replace("none", "jobs"))
+    monkeypatch.setattr(ProcessTools, "runs_as", lambda *_: "ann")
+    assert [slurm(recorded=[run_row(User=u)]).job("7")[0].runaway for u in ("ann", "bo")] == [
+        True,
+        False,
+    ]
+
+
+@pytest.mark.parametrize("old_user", ["ann", "bo"])
+@pytest.mark.parametrize("is_listed", [True, False])
+def test_a_reused_id_leaves_out_the_old_array_and_no_task_of_the_new(slurm, old_user, is_listed):
+    def task(number, raw_id, submit, end, user="ann", state="COMPLETED"):
+        named = {"JobIDRaw": raw_id, "User": user, "State": state}
+        return run_row(f"7_{number}", Submit=submit, Start=submit, End=end, **named)
+
+    old = [task(1, 8, 100, 200, old_user), task(9, 7, 100, 200, old_user)]
+    requeued = [task(3, 7, 10_000, 50_000, state="REQUEUED"), task(3, 7, 50_000, 60_000)]
+    listed = [queue_row(JobArrayID="7_3", UserName="ann", SubmitTime=50_000)] if is_listed else None
+    found = slurm("", [*old, task(2, 9, 10_000, 11_000), *requeued], listed).job("7")
+    assert sorted((job.id, job.submitted) for job in found) == [("7_2", 10_000), ("7_3", 50_000)]

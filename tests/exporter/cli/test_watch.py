@@ -198,3 +198,16 @@ def test_an_outage_shows_the_age_of_the_figures_until_it_is_over():
     assert not view.ended and "these figures are 02:00:0" in drawn(view)
     assert "No answer" not in drawn(after(job, down, job))
     assert after(job, down, UnknownJob()).ended
+
+
+def test_a_runaway_job_ends_the_watch_unless_its_end_may_only_be_late():
+    lost = [running(state="unknown", runaway=True)]
+    assert after(lost).ended
+    assert "runaway" in as_line(after(lost))
+    assert not after([running()], lost).ended
+    assert json.loads(as_json(after([running()], lost, lost)))["runaway"]
+
+
+def test_cpu_use_is_shown_of_the_cpus_that_were_asked_for():
+    job = running(cpus=2, usable_cpus=1, cpu_used=1.8 * HOUR)
+    assert "CPU 90% (0.9 of 1 CPU busy" in as_line(after([job]))
