@@ -13,6 +13,7 @@ from pytest import approx
 from tests.support.azure import PASSWORD, MockAzure, Vm, comment, read_csv, row, usage
 from tests.support.program import eventually
 from tests.support.terminal import Terminal
+from tests.system.slurm_lab import on_one_release
 
 # Each test has a region of its own, which tells its jobs from all others in the lab.
 SKU = "Standard_F2s_v2"
@@ -83,14 +84,15 @@ class Site:
 
 
 @pytest.fixture
-def site(slurm_lab, program_as):
-    program = program_as("nobody", slurm_lab.env | {"no_proxy": "127.0.0.1"})
+def site(no_memory_lab, program_as):
+    lab = no_memory_lab  # its nodes are free, so that jobs start at once
+    program = program_as("nobody", lab.env | {"no_proxy": "127.0.0.1"})
     with MockAzure() as azure:
-        site = Site(slurm_lab, program, azure, f"region{time.monotonic_ns()}")
+        site = Site(lab, program, azure, f"region{time.monotonic_ns()}")
         yield site
         program.close()
         if site.jobs:
-            slurm_lab.run("scancel", "-Q", *site.jobs)
+            lab.run("scancel", "-Q", *site.jobs)
 
 
 def test_each_second_is_charged_once_across_kills(site):
@@ -122,6 +124,7 @@ def test_each_second_is_charged_once_across_kills(site):
     assert [row["jobid"] for row in site.rows()].count(requeued) == 2
 
 
+@on_one_release
 def test_through_azures_faults_the_counter_ends_equal_to_the_report(site):
     azure = site.azure
     azure.fault = (500, "oops")
@@ -169,6 +172,7 @@ def test_the_report_without_a_config(site):
     array = site.submit("sleep 2", "-a", "1-2", "-J", "=cmd|x")
     parts = lab.submit("sleep 600", "-n", 1, ":", "-p", "cpu", "-c", 2, "-t", 30)
     site.jobs.append(parts)
+    without_comment = lab.submit("true")
     resized = site.submit("sleep 600", "-p", "cpu", "-N", 2)
     for job in (parts, resized):
         lab.wait_for(job, "RUNNING")
@@ -176,7 +180,8 @@ def test_the_report_without_a_config(site):
         lab.run("scontrol", "update", f"job={parts}+{part}", f"AdminComment={comment(site.vm)}")
     time.sleep(3)
     lab.run("scontrol", "update", f"job={resized}", "NumNodes=1")
-    lab.wait_for(array, "COMPLETED")
+    for job in (array, without_comment):
+        lab.wait_for(job, "COMPLETED")
 
     site.azure.faults = [(429, "slow down", {"x-ms-ratelimit-retailprices-retry-after": 2})]
     argv = site.program.argv(*site.report_args())
@@ -203,12 +208,15 @@ def test_the_report_without_a_config(site):
     for r in rows:
         assert float(r["cost"]) == approx(int(r["elapsedraw"]) * int(r["ncpus"]) / 2)
         assert r["qos"] == "normal"
-    start, end = map(int, lab.rows("sacct", "-XDnP", "-j", resized, "-o", "Start,End")[-1])
+    # The record after the resize starts with the job on 22.05, and at the resize on 24.11.
+    before, after = lab.rows("sacct", "-XDnP", "-j", resized, "-o", "Start,End")
+    start, end = int(before[0]), int(after[1])
     assert sum(int(row["elapsedraw"]) for row in rows if row["jobid"] == resized) == end - start
     assert time.strftime("%FT%T", time.gmtime(start)) in {row["start"] for row in rows}
     assert "the nearest is `jobname`" in site.report("-f", "jobid,jobnmae", code=2).stderr
 
 
+@on_one_release
 def test_cyclecloud_over_tls(site):
     folder, authority = site.program.folder, trustme.CA()
     authority.cert_pem.write_to_path(folder / "ca.pem")

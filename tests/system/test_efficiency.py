@@ -6,7 +6,6 @@ The machine may be busy, so no test assumes that a busy job gets a whole core.
 import json
 import pwd
 import re
-import shutil
 import subprocess
 from functools import partial
 
@@ -15,6 +14,8 @@ import pytest
 from tests.support.program import eventually
 from tests.support.smtp import MailServer
 from tests.support.terminal import Terminal
+from tests.system.locks import machine_lock
+from tests.system.slurm_lab import on_one_release
 
 LAB = {"name": "lab", "scheduler": "slurm", "interval": "1s"}
 OTHER_QUEUES = ["cpu", "debug", "gpu", "secret"]
@@ -62,26 +63,30 @@ class Workload:
 
 
 @pytest.fixture
+def slurm_lab(loaded_lab):
+    """This file's tests run on each release."""
+    return loaded_lab
+
+
+@pytest.fixture
 def work(slurm_lab, open_folder):
     with Workload(slurm_lab, open_folder()) as workload:
         yield workload
 
 
 @pytest.fixture
-def alice(program_as, slurm_lab, open_folder):
+def alice(program_as, slurm_lab):
     """An ordinary user with no config, on a machine that has no scheduler but Slurm."""
-    tools = open_folder()
-    for tool in ("squeue", "sacct", "sstat", "scontrol", "setpriv"):
-        (tools / tool).symlink_to(shutil.which(tool))
-    return program_as("alice", slurm_lab.env | {"PATH": str(tools)})
+    return program_as("alice", slurm_lab.env_without_others)
 
 
 @pytest.fixture
 def bob_has_a_full_name(slurm_lab):
-    before = pwd.getpwnam("bob").pw_gecos
-    subprocess.run(["usermod", "-c", "Bøb Example,Room 1,,", "bob"], check=True)
-    yield
-    subprocess.run(["usermod", "-c", before, "bob"], check=True)
+    with machine_lock("full-name-of-bob"):
+        before = pwd.getpwnam("bob").pw_gecos
+        subprocess.run(["usermod", "-c", "Bøb Example,Room 1,,", "bob"], check=True)
+        yield
+        subprocess.run(["usermod", "-c", before, "bob"], check=True)
 
 
 def seconds(clock):
@@ -196,13 +201,14 @@ def test_usage_keeps_to_its_budget_and_says_when_it_is_refused(program_as, slurm
 
     eventually(only_the_largest_is_measured)
     # With a path of its own, sstat is really tried; without, the user's name decides.
-    for commands in ({}, {"sstat": shutil.which("sstat")}):
+    for commands in ({}, {"sstat": f"{slurm_lab.bin}/sstat"}):
         nobody.configure(LAB | {"commands": commands}, waste={"grace": "0s"})
         report = nobody.run("waste")
         assert report.returncode == 0, report.stderr
         assert "lab: unknown" in report.stdout and "SlurmUser" in report.stdout
 
 
+@on_one_release
 def test_owners_are_mailed_once(program_as, slurm_lab, work, tmp_path, bob_has_a_full_name):
     idle = work.submit("work 0 0 idle", "-c4", "-J", HOSTILE_NAME, user="bob")
     greedy = work.submit("work 0 0 greedy", "--mem=2G", user="bob")
@@ -281,7 +287,7 @@ def test_watch_follows_a_job_from_the_queue_through_an_outage_to_its_end(alice, 
 def test_watch_takes_arrays_tasks_and_parts(alice, slurm_lab, work):
     array = work.submit("work 0 0 task", "-a", "1-9%2")
     held = work.submit("true", "-H", "-a", "1-4")
-    elsewhere = ("-p", "secret", "-t", "2")  # Slurm starts no two parts on one node
+    elsewhere = ("-p", "gpu", "-t", "2")  # Slurm starts no two parts on one node
     parts = work.submit("srun sleep 120 : sleep 120", "-t", "2", ":", *elsewhere)
 
     poll = partial(first_poll, alice)

@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 import pytest
 
 from tests.support.program import eventually
+from tests.system.slurm_lab import on_one_release
 
 PRICE_PER_CPU_SECOND = 36 / 3600 / 4
 AZURE = {
@@ -19,6 +20,12 @@ AZURE = {
     "partitions": {"spare": {"region": "westeurope", "sku": "Standard_F4s_v2", "cpus": 4}},
 }
 LAB = {"name": "lab", "scheduler": "slurm", "interval": "300ms"}
+
+
+@pytest.fixture
+def slurm_lab(loaded_lab):
+    """This file's tests run on each release."""
+    return loaded_lab
 
 
 @pytest.fixture
@@ -56,6 +63,7 @@ def await_finished(daemon, account, **states):
     eventually(agrees, seconds=40)
 
 
+@on_one_release
 def test_kill_9_at_100_moments_while_jobs_finish(exporter, slurm_lab, account):
     lab, chance = slurm_lab, random.Random(9)
     exporter.configure(LAB | {"azure": AZURE}, new_series_delay="0s")
@@ -101,6 +109,7 @@ def test_requeues_cancelled_ranges_and_a_late_record(exporter, slurm_lab, accoun
     assert finished(exporter.once(), account) == accounted(lab, account)[0]
 
 
+@on_one_release
 def test_a_first_job_shows_in_increase(exporter, slurm_lab, account, prometheus):
     exporter.configure(LAB, new_series_delay="4s")
     server = prometheus(exporter.serve().address)
@@ -138,6 +147,7 @@ def read_only(folder):
 
 
 @pytest.mark.parametrize("fault", [full, read_only])
+@on_one_release
 def test_disk_faults_stop_only_counters(exporter, slurm_lab, account, fault):
     with small_disk(exporter.state):
         daemon = exporter.serve()

@@ -16,6 +16,12 @@ MIB = 1 << 20
 
 
 @pytest.fixture
+def slurm_lab(loaded_lab):
+    """This file's tests run on each release."""
+    return loaded_lab
+
+
+@pytest.fixture
 def exporter(program_as, slurm_lab):
     program = program_as("nobody", slurm_lab.env)
     program.configure(LAB)
@@ -59,7 +65,8 @@ def test_prometheus_agrees_with_slurm_through_an_outage(exporter, slurm_lab, pro
         assert server.by("hpc_jobs_nodes", *owner) == nodes
         board = ended_this_hour(lab)
         for (user, _, _, state), count in jobs.items():
-            board[user, state] += count
+            if state != "completing":  # sacct already has its end
+                board[user, state] += count
         assert server.by("hpc_leaderboard_jobs", "user", "state") == board
 
     def nodes_agree():
@@ -71,7 +78,7 @@ def test_prometheus_agrees_with_slurm_through_an_outage(exporter, slurm_lab, pro
             assert [shown.get(state) for state in expected] == list(map(int, cpus.split("/")[:3]))
         nodes = {n: rest for n, *rest in lab.rows("sinfo", "-ahN", "-O", _NODE_FIELDS)}
         assert server.by("hpc_nodes > 0", "state") == Counter(
-            n[0].strip("*") for n in nodes.values()
+            n[0].strip("*-") for n in nodes.values()
         )
         assert server.value("sum(hpc_nodes_memory_bytes)") == MIB * sum(
             int(node[1]) for node in nodes.values()
@@ -126,12 +133,10 @@ def test_prometheus_agrees_with_slurm_through_an_outage(exporter, slurm_lab, pro
 _NODE_FIELDS = "NodeList:|,StateLong:|,Memory:|,AllocMem:"
 
 
-def test_serves_with_no_config(program_as, slurm_lab, open_folder):
-    only_slurm = open_folder()
-    for tool in ("squeue", "sinfo", "sacct", "sshare", "sdiag", "scontrol", "setpriv"):
-        (only_slurm / tool).symlink_to(f"/usr/bin/{tool}")
-    scrape = program_as("nobody", slurm_lab.env | {"PATH": str(only_slurm)}).serve().scrape()
+def test_serves_with_no_config(program_as, slurm_lab):
+    scrape = program_as("nobody", slurm_lab.env_without_others).serve().scrape()
     version = slurm_lab.run("sinfo", "--version").split()[1]
+    assert version.startswith(slurm_lab.release)
     assert scrape.total("hpc_cluster_info", cluster="lab", version=version) == 1
     # An ordinary user may not run sstat, so `usage` has no series.
     collectors = ("info", "queue", "nodes", "history", "ledger", "fairshare", "controller")
@@ -140,7 +145,7 @@ def test_serves_with_no_config(program_as, slurm_lab, open_folder):
 
 def test_leaderboard_is_ranked_and_covers_all_users(exporter, slurm_lab):
     def agrees():
-        expected = Counter(slurm_lab.run("squeue", "-ahr", "-o%u").split())
+        expected = Counter(slurm_lab.run("squeue", "-ahr", "-tPD,R,S", "-o%u").split())
         for (user, _), count in ended_this_hour(slurm_lab).items():
             expected[user] += count
         shown = json.loads(exporter.run("leaderboard", "--json").stdout)
@@ -191,7 +196,7 @@ def test_a_frozen_server_fails_its_own_collectors_only(exporter, slurm_lab, serv
 
 def test_settings_reach_a_tool_behind_sudo(program_as, slurm_lab):
     program = program_as("root", slurm_lab.env)
-    squeue = ["sudo", "-n", "--preserve-env=SLURM_CONF", "-u", "nobody", "squeue"]
+    squeue = ["sudo", "-n", "--preserve-env=SLURM_CONF", "-u", "nobody", f"{slurm_lab.bin}/squeue"]
     program.configure(LAB | {"commands": {"squeue": squeue}})
     eventually(lambda: program.once().total("hpc_jobs") == queue_totals(slurm_lab)[0].total())
 
@@ -205,13 +210,13 @@ def submitted(lab, *jobs):
         lab.run("scancel", *ids)
 
 
-def test_a_cluster_without_slurmdbd(program_as):
+def test_a_cluster_without_slurmdbd(program_as, slurm_release):
     jobs = (
         ("alice", "-pgpu", "--gres=gpu:a100:2"),
         ("bob", "-pgpu", "--gpus=1"),
         ("bob", "-pgpu", "-H", "--gpus-per-task=v100:1", "-n2"),
     )
-    with SlurmLab(accounting=False) as lab, submitted(lab, *jobs) as ids:
+    with SlurmLab(accounting=False, release=slurm_release) as lab, submitted(lab, *jobs) as ids:
         lab.wait_for(ids[1], "RUNNING")
         program = program_as("nobody", lab.env)
         program.configure(LAB)
