@@ -304,7 +304,9 @@ def test_watch_takes_arrays_tasks_and_parts(alice, slurm_lab, work):
     slurm_lab.run("scancel", array, held)
     assert watched(alice, array)["tasks"] == {"cancelled": 9}
     assert watched(alice, f"{array}_7")["tasks"] == {"cancelled": 1}
-    assert watched(alice, held)["tasks"] == {"cancelled": 4}
+    # Slurm keeps no record of a waiting task that was cancelled alone, once sacct has caught up.
+    eventually(lambda: slurm_lab.run("sacct", "-XnP", "-j", held, "-oJobID") == f"{held}_[1,3-4]\n")
+    assert watched(alice, held)["tasks"] == {"cancelled": 3}
     for unknown in ("999999", f"{array}_77", "0", f"{array}_9999999999"):
         done = alice.run("watch", unknown)
         assert (done.returncode, done.stdout) == (1, "") and unknown in done.stderr
