@@ -1,23 +1,13 @@
-"""How Slurm's tools are run, and what to tell a user from whom they hide things."""
+"""What to tell a user from whom Slurm hides things, or who has no accounting."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Protocol
 
 from hpc_collectors.errors import CommandFailed, NotApplicable
-from hpc_collectors.tools import Output, Parsed
 
 ReadSettings = Callable[[], Mapping[str, str]]
 
 NO_ACCOUNTING = "Slurm accounting (slurmdbd) is not set up"
-
-
-class RunTool(Protocol):
-    """`Slurm.run`."""
-
-    def __call__(
-        self, tool: str, args: Sequence[str], parse: Callable[[Output], Parsed]
-    ) -> Parsed: ...
 
 
 def hidden(what: str) -> NotApplicable:

@@ -8,12 +8,13 @@ from hpc_collectors.errors import CollectionError, CommandFailed, NotApplicable
 from hpc_collectors.policies import AccountShare
 from hpc_collectors.records import Listing
 from hpc_collectors.slurm import site
-from hpc_collectors.slurm.access import NO_ACCOUNTING, ReadSettings, RunTool, has_word, hidden
+from hpc_collectors.slurm.access import NO_ACCOUNTING, ReadSettings, has_word, hidden
+from hpc_collectors.slurm.meter import Runner
 
 FIELDS = ("Account", "User", "NormShares", "EffectvUsage", "FairShare", "LevelFS")
 
 
-def account_shares(run: RunTool, read_settings: ReadSettings) -> Listing[AccountShare]:
+def account_shares(run: Runner, read_settings: ReadSettings) -> Listing[AccountShare]:
     # Without -a there is a row for each account, and for no user but the caller.
     try:
         listing = run("sshare", ["-P", "-o", ",".join(FIELDS)], parse_account_shares)

@@ -11,11 +11,11 @@ from hpc_collectors.records import Listing
 from hpc_collectors.slurm.access import (
     NO_ACCOUNTING,
     ReadSettings,
-    RunTool,
     has_word,
     hidden,
     refusal_means_hidden,
 )
+from hpc_collectors.slurm.meter import Runner
 from hpc_collectors.slurm.resources import MIB
 
 QUERY = ("-o", "show", "assoc_mgr", "flags=assoc,qos")
@@ -67,7 +67,7 @@ class Holder(NamedTuple):
                         yield amount
 
 
-def limits(run: RunTool, read_settings: ReadSettings) -> Listing[Limit]:
+def limits(run: Runner, read_settings: ReadSettings) -> Listing[Limit]:
     with refusal_means_hidden(HIDDEN):
         listing, counts_jobs = run("scontrol", QUERY, parse_limits)
     budgets = [limit for limit in listing.records if limit.is_budget]

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Mapping
 
 from hpc_collectors.policies import License
 from hpc_collectors.records import Listing
-from hpc_collectors.slurm.access import RunTool
+from hpc_collectors.slurm.meter import Runner
 from hpc_collectors.slurm.one_liners import parse_records
 from hpc_collectors.units import parse_count
 
 
-def licenses(run: RunTool) -> Listing[License]:
+def licenses(run: Runner) -> Listing[License]:
     return run("scontrol", ["-o", "show", "licenses"], parse_licenses)
 
 

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from hpc_collectors.policies import QueueState
 from hpc_collectors.records import Listing
-from hpc_collectors.slurm.access import RunTool, refusal_means_hidden
+from hpc_collectors.slurm.access import refusal_means_hidden
+from hpc_collectors.slurm.meter import Runner
 from hpc_collectors.slurm.one_liners import parse_records
 from hpc_collectors.slurm.values import NO_VALUE, parse_limit, parse_optional_count
 from hpc_collectors.units import parse_size
@@ -22,14 +23,14 @@ class Partition(NamedTuple):
     max_nodes: int | None
 
 
-def queue_states(run: RunTool) -> Listing[QueueState]:
+def queue_states(run: Runner) -> Listing[QueueState]:
     partitions = read_partitions(run)
     listing = Listing([QueueState(name=p.name, state=p.state) for p in partitions.records])
     listing.add_skips_of(partitions)
     return listing
 
 
-def read_partitions(run: RunTool) -> Listing[Partition]:
+def read_partitions(run: Runner) -> Listing[Partition]:
     with refusal_means_hidden("the partitions"):
         return run("scontrol", ["-a", "-o", "show", "partition"], parse_partitions)
 

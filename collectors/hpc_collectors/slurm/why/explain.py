@@ -6,7 +6,7 @@ from itertools import chain
 from hpc_collectors.policies import Explanation
 from hpc_collectors.records import Job
 from hpc_collectors.scheduler import Scheduler
-from hpc_collectors.slurm.access import RunTool
+from hpc_collectors.slurm.meter import Runner
 from hpc_collectors.slurm.why import holds, place, supply
 from hpc_collectors.slurm.why.inquiry import Inquiry
 from hpc_collectors.slurm.why.limits import explain_limits, named_limit
@@ -63,7 +63,7 @@ _PLAIN = {
 }
 
 
-def explain(job: Job, scheduler: Scheduler, run: RunTool) -> Explanation:
+def explain(job: Job, scheduler: Scheduler, run: Runner) -> Explanation:
     inquiry = Inquiry(job, scheduler, run)
     probes = _PROBES.get(job.reason, ())
     causes = [found for probe in probes if (found := probe(inquiry))]

@@ -11,8 +11,8 @@ from hpc_collectors.policies import Reservation
 from hpc_collectors.records import Job, Listing, Node
 from hpc_collectors.scheduler import Scheduler
 from hpc_collectors.slurm import site
-from hpc_collectors.slurm.access import RunTool
 from hpc_collectors.slurm.hostlist import parse_hosts
+from hpc_collectors.slurm.meter import Runner
 from hpc_collectors.slurm.partitions import Partition, read_partitions
 from hpc_collectors.slurm.resources import MIB
 from hpc_collectors.slurm.table import Table
@@ -48,7 +48,7 @@ class QosTerms(NamedTuple):
 
 
 class Inquiry:
-    def __init__(self, job: Job, scheduler: Scheduler, run: RunTool) -> None:
+    def __init__(self, job: Job, scheduler: Scheduler, run: Runner) -> None:
         self.job = job
         self.scheduler = scheduler
         self.run = run
