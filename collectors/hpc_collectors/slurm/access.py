@@ -22,7 +22,8 @@ def refusal_means_hidden(what: str) -> Iterator[None]:
     try:
         yield
     except CommandFailed as error:
-        if "permission denied" in error.stderr.lower():
+        # The second is assoc_mgr's answer to a user whom accounting does not know.
+        if "permission denied" in error.stderr or "Invalid user id" in error.stderr:
             raise hidden(what) from None
         raise
 

@@ -25,6 +25,7 @@ from hpc_exporter.config.strict_yaml import ConfigError, not_one_of
 from hpc_exporter.text import count_text, printable
 
 _WIDTH, _GAP = 80, 2
+_MORE_FOR_NAMES = 8  # columns, since a name that is cut in two is hard to read
 _GIB = 1 << 30
 _STATES_IN_ORDER = ("idle", "mixed", "powered_down", "reserved", "allocated", "maintenance")
 
@@ -148,7 +149,7 @@ def _free_row(alike: Sequence[Node]) -> list[str]:
         ",".join(node.queues),
         f"{node.cpus.idle}/{sum(node.cpus)}" if node.cpus else "",
         _memory_text(alike),
-        ", ".join(f"{gpus.idle}/{sum(gpus)} {kind}".rstrip() for kind, gpus in node.gpus),
+        ",".join(f"{kind}:{gpus.idle}/{sum(gpus)}".lstrip(":") for kind, gpus in node.gpus),
     ]
 
 
@@ -178,12 +179,16 @@ def _print_fitted(
 ) -> None:
     """Narrows the widest columns until the table fits, and runs their cells on in further lines."""
     cells = [[printable(cell) or "-" for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(header, *cells, strict=True)]
-    room = _WIDTH - _GAP * (len(widths) - 1)
-    widest = next(n for n in range(room, 0, -1) if sum(min(n, w) for w in widths) <= room)
+    wanted = [max(map(len, column)) for column in zip(header, *cells, strict=True)]
+    room = _WIDTH - _GAP * (len(header) - 1)
+    for most in range(room, 0, -1):
+        widths = [min(most, width) for width in wanted]
+        widths[0] = min(most + _MORE_FOR_NAMES, wanted[0])
+        if sum(widths) <= room:
+            break
 
     def lines(row: Sequence[str]) -> Iterator[Sequence[str]]:
-        return zip_longest(*(_pieces(cell, widest) for cell in row), fillvalue="")
+        return zip_longest(*map(_pieces, row, widths), fillvalue="")
 
     print_table(title, header, [line for row in cells for line in lines(row)], left)
 

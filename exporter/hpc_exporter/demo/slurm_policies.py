@@ -173,7 +173,8 @@ def _account_shares(world: World, now: int) -> Iterator[str]:
         shares = len(users) / sum(map(len, members.values()))
         usage = use[name] / sum(use.values())
         # A real Slurm has one of the last two, by its algorithm; the demo shows both.
-        yield f" {name}||{shares:.6f}|{usage:.6f}|{2 ** (-usage / shares):.6f}|{shares / usage:.6f}\n"
+        factor, level = 2 ** (-usage / shares), shares / usage
+        yield f" {name}||{shares:.6f}|{usage:.6f}|{factor:.6f}|{level:.6f}\n"
 
 
 def _limits(world: World, now: int) -> Iterator[str]:

@@ -70,9 +70,9 @@ def test_trouble_comes_first_and_like_nodes_share_a_line(report):
         "c: free/all on each node",
         "nodes           count  state      queues  CPUs    GiB  GPUs",
         "n[01-03,09-10]      5  idle       cpu      8/8  32/32  -",
-        "g1                  1  mixed      gpu      6/8  29/32  3/4 a100",
+        "g1                  1  mixed      gpu      6/8  29/32  a100:3/4",
         "n04                 1  mixed      cpu      5/8  27/32  -",
-        "g2                  1  allocated  gpu      0/8  20/32  0/4 a100",
+        "g2                  1  allocated  gpu      0/8  20/32  a100:0/4",
         "",
     ]
 

@@ -31,6 +31,7 @@ _PROBES: dict[str, tuple[Probe, ...]] = {
     "PartitionConfig": (supply.wrong_size_for_partition,),
     "Reservation": (supply.awaits_reservation,),
     "ReqNodeNotAvail": (supply.runs_into_maintenance, supply.nodes_out),
+    "ReservedForMaintenance": (supply.runs_into_maintenance,),
     "Priority": (place.awaits_turn, supply.nodes_out),
     "Resources": (place.awaits_turn, supply.nodes_out),
     "None": (place.awaits_turn,),
@@ -45,6 +46,9 @@ _ALWAYS: tuple[Probe, ...] = (
 _PLAIN = {
     "JobHeldAdmin": Explanation(
         cause="It is held, and only an administrator may release it.", remedies=_ASK
+    ),
+    "ReservedForMaintenance": Explanation(
+        cause="Nodes that it needs are reserved for maintenance within its time limit."
     ),
     "BadConstraints": Explanation(
         cause="No nodes can meet its constraints.", remedies=_RESUBMIT, never_starts=True

@@ -24,7 +24,7 @@ _MOST_LOOKED_UP = 5
 
 
 def held_by_owner(inquiry: Inquiry) -> Explanation:
-    release = f"To let it start, run: scontrol release {inquiry.job.array_id or inquiry.job.id}"
+    release = inquiry.advise("To lift the hold", "release {}")
     return Explanation(cause="It is held, and its owner may release it.", remedies=(release,))
 
 
@@ -33,16 +33,16 @@ def deferred(inquiry: Inquiry) -> Explanation | None:
         return None
     return Explanation(
         cause=f"It may not begin before {words.moment(inquiry.wish.eligible)}.",
-        remedies=(f"To lift that, run: {inquiry.command('StartTime=now')}",),
+        remedies=(inquiry.advise("To lift that", "update JobId={} StartTime=now"),),
     )
 
 
 def throttled(inquiry: Inquiry) -> Explanation:
     throttle = re.search(r"%(\d+)", inquiry.job.id)
-    most = words.counted(int(throttle[1]), "task") if throttle else "so many tasks"
+    most = f", which is {throttle[1]}" if throttle else ""
     return Explanation(
-        cause=f"Its array may run only {most} at a time.",
-        remedies=(f"To lift that, run: {inquiry.command('ArrayTaskThrottle=0')}",),
+        cause=f"Its array already runs as many tasks as it may at a time{most}.",
+        remedies=(inquiry.advise("To lift that", "update JobId={} ArrayTaskThrottle=0"),),
     )
 
 
@@ -62,7 +62,7 @@ def dependent(inquiry: Inquiry) -> Explanation | None:
     return Explanation(
         cause="It has a dependency that can no longer be met." if never else "It has a dependency.",
         details=tuple(details),
-        remedies=(f"To run it regardless, run: {inquiry.command('Dependency=')}",),
+        remedies=(inquiry.advise("To run it regardless", "update JobId={} Dependency="),),
         never_starts=never,
     )
 

@@ -98,16 +98,27 @@ class Inquiry:
         read = partial(self.run, "sacctmgr", query, _qos_terms)
         return self.ask("the flags of each QOS", read) or {}
 
-    def command(self, setting: str) -> str:
-        """The command that changes the job, or its whole array."""
-        return f"scontrol update JobId={self.job.array_id or self.job.id} {setting}"
+    @property
+    def time_wanted(self) -> str:
+        """The subject of a sentence on how long the job wants to run."""
+        wanted = self.wish.shortest_time
+        if wanted is None:
+            return "Having no time limit, it"
+        kind = "time limit" if wanted == self.job.time_limit else "minimum time"
+        return f"Its {kind}, {words.clock(wanted)},"
+
+    def advise(self, purpose: str, command: str) -> str:
+        """The advice to run an scontrol command, in which `{}` stands for the job."""
+        whole = " for the whole array" if self.job.array_id else ""
+        return f"{purpose}{whole}, run: scontrol {command.format(self.job.array_id or self.job.id)}"
 
     def shorten(self, seconds: float) -> str:
         """The advice to make do with this time limit."""
         limit = words.clock(seconds // 60 * 60)
-        if self.job.array_id:  # the command would also cut the tasks that run
-            return f"If {limit} is enough, submit it again with: --time={limit}"
-        return f"If {limit} is enough, run: {self.command(f'TimeLimit={limit}')}"
+        # An update would also cut an array's running tasks, and would leave --time-min as it is.
+        if self.job.array_id or self.wish.shortest_time != self.job.time_limit:
+            return f"If {limit} is enough, submit it again with --time={limit}."
+        return self.advise(f"If {limit} is enough", f"update JobId={{}} TimeLimit={limit}")
 
 
 def _wish(job: Job, table: Table, chunks: Iterable[bytes]) -> Wish:

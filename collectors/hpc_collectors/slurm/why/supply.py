@@ -7,7 +7,8 @@ from hpc_collectors.slurm.licenses import licenses
 from hpc_collectors.slurm.why import words
 from hpc_collectors.slurm.why.inquiry import Inquiry
 
-_OUT = ("down", "drained", "draining", "maintenance")
+_FAULTY = ("down", "drained", "draining")
+_OUT = (*_FAULTY, "maintenance")
 _MOST_NODES_NAMED = 5
 # For the owner to type the command, and for backfill, which plans in whole minutes.
 _SLACK_SECONDS = 180
@@ -54,7 +55,7 @@ def partition_closed(inquiry: Inquiry) -> Explanation | None:
     states = words.listed([f"{partition.name} is {partition.state}" for partition in closed])
     return Explanation(
         cause=f"Partition {states}, and so starts no jobs.",
-        remedies=(f"To move it to another, run: {inquiry.command('Partition=NAME')}",),
+        remedies=(inquiry.advise("To move it to another", "update JobId={} Partition=NAME"),),
     )
 
 
@@ -68,7 +69,7 @@ def too_long_for_partition(inquiry: Inquiry) -> Explanation | None:
         if not terms or "PartitionTimeLimit" in terms.flags:  # such a QOS may pass the limit
             return None
     return Explanation(
-        cause=f"Its time limit, {words.clock(wanted)}, is longer than its partition allows.",
+        cause=f"{inquiry.time_wanted} is longer than its partition allows.",
         details=tuple(
             f"MaxTime of partition {name} is {words.clock(limit or 0)}."
             for name, limit in limits.items()
@@ -121,7 +122,7 @@ def awaits_reservation(inquiry: Inquiry) -> Explanation | None:
         return None
     return Explanation(
         cause=f"It runs in reservation {name}, which begins at {words.moment(own.start)}.",
-        remedies=(f"To run it outside, run: {inquiry.command('ReservationName=')}",),
+        remedies=(inquiry.advise("To run it outside", "update JobId={} ReservationName="),),
     )
 
 
@@ -136,7 +137,7 @@ def maintenance_in_the_way(inquiry: Inquiry) -> Reservation | None:
     ]
     if not windows or job.reservation:
         return None
-    left = {node.name for node in inquiry.nodes if node.state not in _OUT[:3]}
+    left = {node.name for node in inquiry.nodes if node.state not in _FAULTY}
     touching = []
     for window in sorted(windows, key=lambda r: r.start):
         takes_required = not set(wish.required_hosts).isdisjoint(window.hosts)
@@ -146,7 +147,7 @@ def maintenance_in_the_way(inquiry: Inquiry) -> Reservation | None:
             if takes_required or len(left) < (job.nodes or 1):
                 return window
     # Other nodes are left, but Slurm has found that they will not do.
-    return touching[0] if len(touching) == 1 and "maintenance" in job.reason_text else None
+    return touching[0] if len(touching) == 1 and job.reason == "ReservedForMaintenance" else None
 
 
 def runs_into_maintenance(inquiry: Inquiry) -> Explanation | None:
@@ -157,12 +158,10 @@ def runs_into_maintenance(inquiry: Inquiry) -> Explanation | None:
     span = f"Reservation {window.name} is from {words.moment(window.start)}{until}."
     if window.start <= inquiry.now:
         return Explanation(cause="Its nodes are under maintenance.", details=(span,))
-    wanted = inquiry.wish.shortest_time
-    limit = f"Its time limit, {words.clock(wanted)}," if wanted else "Having no time limit, it"
     gap = window.start - inquiry.now
     fitting = (gap - _SLACK_SECONDS) // 60 * 60
     return Explanation(
-        cause=f"{limit} runs into the maintenance {window.name}.",
+        cause=f"{inquiry.time_wanted} runs into the maintenance {window.name}.",
         details=(span, f"That leaves {words.clock(gap // 60 * 60)} for a job that starts now."),
         remedies=(inquiry.shorten(fitting),) if fitting > 0 else (),
     )
@@ -185,7 +184,7 @@ def nodes_out(inquiry: Inquiry) -> Explanation | None:
     return Explanation(
         cause=cause,
         details=tuple(map(_outage, (needed or out)[:_MOST_NODES_NAMED])),
-        remedies=(f"To let it take other nodes, run: {inquiry.command('ReqNodeList=')}",)
+        remedies=(inquiry.advise("To let it take other nodes", "update JobId={} ReqNodeList="),)
         if needed
         else (),
     )
