@@ -5,7 +5,6 @@ Both writers indent what is inside a member, so no text of a user's can pass for
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from itertools import chain
 from typing import Any, Generic, TypeVar
 
@@ -26,6 +25,7 @@ _JSON_START = re.compile(
 )
 _INDENT = re.compile(rb"[{\[](\r?\n)( +)")
 _YAML_START = re.compile(rb"^--- *\n(?=['\"]?\d+['\"]?:)", re.MULTILINE)
+_SYCK_START = b"--- "  # YAML.pm writes no space
 _YAML_KEY = re.compile(rb"^['\"]?(\d+)['\"]?: *\n", re.MULTILINE)
 _YAML_FIELD = re.compile(r"^  (\w+):.*\n(?:(?:   .*|  - .*| *)\n)*", re.MULTILINE)
 # What YAML forbids, or takes for a line break, but Perl's writers leave as it is.
@@ -103,9 +103,7 @@ class JsonMembers(Generic[Member]):
                 self._skip("malformed", f"{streams.decode(member.strip()[:16])!r}: {error}")
 
     def _decode(self, members: bytes) -> Iterable[tuple[str, Member]]:
-        text = self._brackets % members
-        # Perl prints some names as Latin-1.
-        batch = self._decoder.decode(text if text.isascii() else streams.decode(text))
+        batch = self._decoder.decode(streams.decode(self._brackets % members))
         return batch.items() if isinstance(batch, dict) else [("", member) for member in batch]
 
 
@@ -129,17 +127,17 @@ class YamlMembers(Generic[Member]):
     def __call__(self, chunks: Iterable[bytes]) -> Iterator[tuple[str, Member]]:
         chunks = iter(chunks)
         head = _after_banner(chunks, _YAML_START, "YAML")
-        for key, body in _yaml_bodies(chain([head.partition(b"\n")[2]], chunks)):
+        first_line, _, rest = head.partition(b"\n")
+        for key, body in _yaml_bodies(chain([rest], chunks)):
+            if first_line == _SYCK_START:  # it writes each byte of a name as a character
+                body = streams.decode(body).encode("latin-1", "replace")
             try:
                 yield key, msgspec.convert(self._fields(body), self._type, strict=False)
             except self._errors as error:
                 self._skip("malformed", f"{key}: {' '.join(str(error).split())}")
 
     def _fields(self, body: bytes) -> object:
-        text = streams.decode(body)
-        with suppress(UnicodeError):  # YAML::Syck encodes UTF-8 twice
-            text = text.encode("latin-1").decode()
-        text = _NOT_YAML.sub("\ufffd", text)
+        text = _NOT_YAML.sub("\ufffd", streams.decode(body))
         return self._load("".join(m[0] for m in _YAML_FIELD.finditer(text) if m[1] in self._wanted))
 
 

@@ -9,6 +9,8 @@ _CHOICE = re.compile(r'-l "(.*?),walltime=(\d{1,9}):(\d\d?):(\d\d?)"(?= -l "| ?$
 _OPTION = re.compile(r" (?:-l ?|--resource[ =])((?:\{[^{}]*\}|\S)+)")
 _WALLTIME = re.compile(r"walltime=(\d{1,9})(?::(\d{1,9}))?(?::(\d{1,9}))?", re.ASCII)
 _FILTER = re.compile(r"\{[^{}]*\}")
+_GROUP = re.compile(r"(?:\{[^{}]*\}|[^+])+")
+_OTHER_TYPE = re.compile(r"\btype *= *['\"]?(?!default\b)\w", re.IGNORECASE)
 _LEVEL = re.compile(r"(?:^|/)(\w+)=(-?\w+)", re.ASCII)
 _NODE_LEVELS = ("host", "network_address", "nodes")
 _RESOURCE_LEVELS = ("resource_id", "core")
@@ -22,7 +24,7 @@ _KARMA = re.compile(r"(-?\d{1,9}(?:\.\d+)?(?:e-\d+)?)(?:,[^()]*)?\)\s*", re.ASCI
 class Shape(NamedTuple):
     """None where the request leaves the number open."""
 
-    resources: int | None = None
+    cores: int | None = None
     nodes: int | None = None
     gpus: int | None = None
 
@@ -54,13 +56,24 @@ def _seconds(hours: str, minutes: str, seconds: str) -> int:
 
 @lru_cache(maxsize=1024)
 def _shape(groups: str, gpu_property: str) -> Shape:
-    levels = [_LEVEL.findall(group) for group in _FILTER.sub("", groups).split("+")]
-    with_gpus = [group for group in levels if gpu_property in dict(group)]
+    of_cores, with_gpus = [], []
+    for group in _GROUP.findall(groups) or [""]:
+        levels = _LEVEL.findall(_FILTER.sub("", group))
+        if not asks_for_other_types(group):
+            of_cores.append(levels)
+        if gpu_property in dict(levels):
+            with_gpus.append(levels)
     return Shape(
-        _total(levels, _RESOURCE_LEVELS),
-        _total(levels, _NODE_LEVELS),
-        _total(with_gpus, (gpu_property,)) if with_gpus else None,
+        cores=_total(of_cores, _RESOURCE_LEVELS),
+        nodes=_total(of_cores, _NODE_LEVELS),
+        gpus=_total(with_gpus, (gpu_property,)) if with_gpus else None,
     )
+
+
+@lru_cache(maxsize=1024)
+def asks_for_other_types(request: str) -> bool:
+    """Whether it names resources that are no cores, such as disks, subnets or licences."""
+    return bool(_OTHER_TYPE.search(request))
 
 
 def _total(groups: list[list[tuple[str, str]]], names: tuple[str, ...]) -> int | None:

@@ -1,8 +1,10 @@
-"""Turns oarnodes' resources into nodes, and into a map of which GPU each resource is tied to."""
+"""Turns oarnodes' resources into nodes, and into a map of what each resource is."""
 
+from collections import Counter
 from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 from functools import cache
+from sys import intern
 
 from msgspec import UNSET, Struct, UnsetType, defstruct
 
@@ -38,26 +40,44 @@ def resource_type(gpu_property: str) -> type[Resource]:
 
 
 @dataclass
-class GpuMap:
-    # By resource id. Sites number their GPUs either throughout, or anew on each node.
+class ResourceMap:
+    """What each resource is, by its id."""
+
+    # Sites number their GPUs either throughout, or anew on each node.
     gpus: dict[int, tuple[str | None, object]] = field(default_factory=dict)
+    host_of_core: dict[int, str] = field(default_factory=dict)
+    cores_of_host: Counter[str] = field(default_factory=Counter)
+    other_types: set[int] = field(default_factory=set)  # disks, subnets, licences and such
     highest_id: int = 0
-    has_property: bool = False
-    is_flag: bool = False
+    has_gpu_property: bool = False
+    gpu_is_flag: bool = False
 
-    def count(self, resource_ids: Iterable[int]) -> int:
-        return len({self.gpus[id_] for id_ in resource_ids if id_ in self.gpus})
+    def cores_among(self, ids: Iterable[int]) -> set[int]:
+        """A resource that has since been removed is taken for a core."""
+        return set(ids) - self.other_types
+
+    def gpus_among(self, ids: Iterable[int]) -> set[object]:
+        return {self.gpus[id_] for id_ in ids if id_ in self.gpus}
+
+    def are_whole_nodes(self, cores: set[int]) -> bool:
+        held = Counter(self.host_of_core.get(id_, "") for id_ in cores)
+        return bool(held) and all(count == self.cores_of_host[host] for host, count in held.items())
 
 
-def read_gpu_map(resources: Iterable[tuple[str, Resource]]) -> GpuMap:
-    found = GpuMap()
+def read_resource_map(resources: Iterable[tuple[str, Resource]]) -> ResourceMap:
+    found = ResourceMap()
     for key, resource in resources:
         id_ = int(key) if key.isdecimal() and len(key) < 19 else resource.id or 0
         found.highest_id = max(found.highest_id, id_)
-        found.has_property |= resource.gpu is not UNSET
-        found.is_flag |= resource.gpu in _FLAGS
+        found.has_gpu_property |= resource.gpu is not UNSET
+        found.gpu_is_flag |= resource.gpu in _FLAGS
         if resource.gpu not in _NO_GPU_ID:
             found.gpus[id_] = (resource.network_address, resource.gpu)
+        if resource.type != "default":
+            found.other_types.add(id_)
+        elif host := resource.network_address:
+            found.host_of_core[id_] = intern(host)
+            found.cores_of_host[host] += 1
     return found
 
 
@@ -95,7 +115,7 @@ class _Host:
         uses = list(self.gpus.values())
         gpus = (("", Capacity(*map(uses.count, range(3)))),) if uses else ()
         reason = "" if self.in_service else ", ".join(sorted(self.faults))
-        return Node(name, state, cpus=cpus, gpus=gpus, reason=reason)
+        return Node(name=name, state=state, cpus=cpus, gpus=gpus, reason=reason)
 
 
 def _fault(resource: Resource, now: int) -> str:

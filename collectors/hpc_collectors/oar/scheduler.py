@@ -9,11 +9,14 @@ from typing import Any, TypeVar
 
 from hpc_collectors import streams
 from hpc_collectors.errors import CollectionError, CommandFailed, UnknownJob
-from hpc_collectors.oar import resources
+from hpc_collectors.oar import resources, sql
 from hpc_collectors.oar.documents import JsonMembers, Member, NoDocument, YamlMembers
 from hpc_collectors.oar.entry import Entry
+from hpc_collectors.oar.explain import explain, required_jobs
+from hpc_collectors.oar.holdings import Holding, count_holdings
 from hpc_collectors.oar.jobs import JobReader
-from hpc_collectors.records import Advice, Identity, Job, Listing, Node, untyped_gpus
+from hpc_collectors.policies import Explanation, QueueState, Reservation
+from hpc_collectors.records import Advice, Identity, Job, Listing, Node, Request, Selection
 from hpc_collectors.scheduler import Scheduler, Settings
 from hpc_collectors.tools import Command, Tools
 
@@ -21,22 +24,12 @@ log = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
 
-_GPU_MAP_SECONDS = 3600
+_MAP_SECONDS = 3600
 _VERSION = re.compile(r"^OAR version ?: *([\w.+~-]+)", re.MULTILINE | re.ASCII)
 _NO_MODULE = re.compile(r"No Perl (JSON|YAML) module|Unknown option: json", re.IGNORECASE)
-# A job that never ran has no stop time, so the log of states tells when it came to an end.
-_ENDED = (
-    "((jobs.state = 'Terminated' AND jobs.stop_time BETWEEN {start} AND {end})"
-    " OR (jobs.state = 'Error' AND jobs.job_id IN (SELECT job_id FROM job_state_logs"
-    " WHERE job_state = 'Error' AND date_start BETWEEN {start} AND {logged_by})))"
-)
-_STATE_LOG_DELAY = 60  # a job is killed first, and enters Error after its epilogue
 # OAR 3 hides ended jobs from --sql unless it is given a range of dates as well.
 _ALL_TIME = ("--gantt", "1971-01-01 00:00:00, 2037-01-01 00:00:00")
-_BUSY = (
-    "resource_id IN (SELECT resource_id FROM assigned_resources"
-    " WHERE assigned_resource_index = 'CURRENT')"
-)
+_TYPES_PER_CALL = 1000
 
 
 class OarSettings(Settings, frozen=True):
@@ -63,9 +56,13 @@ class Oar(Scheduler):
         self._resource_type = resources.resource_type(self.settings.gpu_property)
         self._yaml = False
         self._version = ""
-        self._gpu_map = resources.GpuMap()
-        self._gpu_map_expiry = 0.0
+        self._map = resources.ResourceMap()
+        self._map_expiry = 0.0
         self._queues: set[str] = set()  # only root may list them, so keep those seen
+
+    @property
+    def collectors(self) -> tuple[str, ...]:
+        return (*super().collectors, "queue_states", "reservations")
 
     def detect(self) -> str | None:
         return _host_name() if self.tools.has("oarstat") else None
@@ -81,10 +78,16 @@ class Oar(Scheduler):
         return reader.listing.checked()
 
     def history(self, start: int, end: int) -> Listing[Job]:
-        ended = _ENDED.format(start=start, end=end, logged_by=end + _STATE_LOG_DELAY)
-        args = ("--sql", ended, *(_ALL_TIME if self._is_oar3() else ()))
+        return self.history_of(start, end, Selection())
+
+    def history_of(self, start: int, end: int, selection: Selection) -> Listing[Job]:
+        args = self._where(sql.selected(sql.ended(start, end), selection))
         # Not checked(): a span whose only job is unreadable must not hold up those after it.
         return self._jobs(args, min(end, int(self._clock()))).listing
+
+    def history_across(self, moment: int, selection: Selection) -> Listing[Job]:
+        args = self._where(sql.selected(sql.ended_across(moment), selection))
+        return self._jobs(args, int(self._clock())).listing
 
     def job(self, job_id: str) -> list[Job]:
         # oarstat would take 0 for the job in $OAR_JOB_ID.
@@ -103,13 +106,62 @@ class Oar(Scheduler):
             (), listing, lambda rows: resources.read_nodes(rows, listing, int(self._clock()), busy)
         )
 
+    def queue_states(self) -> Listing[QueueState]:
+        """Only the stopped queues that have jobs waiting; a stopped queue still takes jobs."""
+        entries = self._entries(("--sql", sql.ONE_JOB_OF_EACH_STOPPED_QUEUE), Listing())
+        names = {e.queue or e.queue_name for e in entries.values() if e.state == "Waiting"}
+        return Listing([QueueState(name=name, state="down") for name in filter(None, names)])
+
+    def reservations(self) -> Listing[Reservation]:
+        """Each advance reservation is a job, and has that job's id for a name."""
+        listing: Listing[Reservation] = Listing()
+        entries = self._entries(("--sql", sql.RESERVATIONS), listing)
+        reader = JobReader(self.settings.gpu_property, int(self._clock())).read(entries.items())
+        listing.add_skips_of(reader.listing)
+        resource_map = self._resource_map_for(reader.holdings)
+        for job in reader.listing.records:
+            entry = entries[job.id]
+            start, ids = entry.startTime or entry.start_time, entry.resource_ids()
+            if start and entry.reservation == "Scheduled" and job.ended is None:
+                reservation = Reservation(
+                    name=job.id,
+                    kind="use",
+                    start=start,
+                    end=start + job.time_limit if job.time_limit else None,
+                    hosts=entry.hosts(),
+                    cpus=len(resource_map.cores_among(ids)) if ids else job.cpus,
+                )
+                listing.add(reservation)
+        return listing.checked()
+
+    def explain(self, job: Job) -> Explanation:
+        if not (entry := self._entries(("-j", job.id), Listing()).get(job.id)):
+            return super().explain(job)
+        options = [word for job_id in required_jobs(entry) for word in ("-j", job_id)]
+        others = self._entries(options, Listing()) if options else {}
+        stopped = job.id in self._entries(("--sql", sql.in_stopped_queue(job.id)), Listing())
+        return explain(job, entry, others, stopped, int(self._clock()))
+
+    @classmethod
+    def request_options(cls, job: Job, request: Request) -> str | None:
+        """One -l holds all of a request, so it can be written only for a job of plain cores."""
+        cpus, nodes = request.cpus or job.cpus, request.nodes or job.nodes
+        time_limit = request.time_limit or job.time_limit
+        is_plain = job.resources in (None, job.cpus) and not (job.gpus or request.gpus)
+        changes = request.cpus or request.nodes or request.time_limit
+        if not (changes and is_plain and cpus and nodes and time_limit) or cpus % nodes:
+            return None
+        walltime = f"{time_limit // 3600}:{time_limit // 60 % 60:02}:{time_limit % 60:02}"
+        # Every site has these two levels, while `host` and `core` are its own to define.
+        return f"-l nodes={nodes}/resource_id={cpus // nodes},walltime={walltime}"
+
     def advice(self) -> list[Advice]:
-        gpus, name = self._read_gpu_map(), self.settings.gpu_property
+        gpus, name = self._read_resource_map(), self.settings.gpu_property
         cure = "set gpu_property to the property that holds a GPU's id"
         found = []
-        if gpus.is_flag:
+        if gpus.gpu_is_flag:
             found.append(Advice(f"the property {name} is a YES/NO flag, not a GPU's id", cure))
-        if gpus.highest_id and not gpus.has_property and name != OarSettings().gpu_property:
+        if gpus.highest_id and not gpus.has_gpu_property and name != OarSettings().gpu_property:
             found.append(Advice(f"no resource has the property {name}", cure))
         if gpus.gpus and self._is_oar3():
             problem = "OAR 3 does not list a job's resources, so its GPUs are those it asked for"
@@ -119,26 +171,52 @@ class Oar(Scheduler):
             found.append(Advice(problem, "install Perl's JSON module (Debian: libjson-perl)"))
         return found
 
+    def _where(self, condition: str) -> tuple[str, ...]:
+        return ("--sql", condition, *(_ALL_TIME if self._is_oar3() else ()))
+
     def _jobs(self, args: Sequence[str], now: int) -> JobReader:
-        reader = JobReader(self.settings.gpu_property, now)
-        self._read("oarstat", ("-f", *args), Entry, reader.listing, reader.read)
-        if reader.assigned:
-            highest = max(max(ids) for _, ids in reader.assigned)
-            if highest > self._gpu_map.highest_id or time.monotonic() >= self._gpu_map_expiry:
-                self._gpu_map = self._read_gpu_map()
-                self._gpu_map_expiry = time.monotonic() + _GPU_MAP_SECONDS
-                # An ended job may name a resource that is gone; that is no cause to ask again.
-                self._gpu_map.highest_id = max(highest, self._gpu_map.highest_id)
-            if self._gpu_map.gpus:
-                for job, ids in reader.assigned:
-                    job.gpus = untyped_gpus(self._gpu_map.count(ids))
+        """Without arguments it is the whole queue, which has the guests of its containers in it."""
+        reader = self._listed(args, now)
+        guests = self._guests_of(reader.holdings) if args else reader.holdings
+        count_holdings(reader.holdings, guests, self._resource_map_for(reader.holdings))
         return reader
 
-    def _read_gpu_map(self) -> resources.GpuMap:
-        return self._resources((), Listing(), resources.read_gpu_map)
+    def _listed(self, args: Sequence[str], now: int) -> JobReader:
+        reader = JobReader(self.settings.gpu_property, now)
+        return self._read("oarstat", ("-f", *args), Entry, reader.listing, reader.read)
+
+    def _entries(self, args: Sequence[str], listing: Listing[Any]) -> dict[str, Entry]:
+        return self._read(
+            "oarstat", ("-f", *args), Entry, listing, lambda e: dict(streams.limited(e, "jobs"))
+        )
+
+    def _guests_of(self, holdings: list[Holding]) -> list[Holding]:
+        types = list(set(filter(None, map(Holding.guest_type, holdings))))
+        since = min((held.job.started or 0 for held in holdings if held.guest_type()), default=0)
+        guests = []
+        for first in range(0, len(types), _TYPES_PER_CALL):
+            condition = sql.of_types(types[first : first + _TYPES_PER_CALL], since)
+            guests += self._listed(self._where(condition), int(self._clock())).holdings
+        return guests
+
+    def _resource_map_for(self, holdings: list[Holding]) -> resources.ResourceMap:
+        """Resources seldom change, so they are listed once an hour, or sooner for a new one."""
+        if holdings:
+            highest = max(max(holding.ids) for holding in holdings)
+            if highest > self._map.highest_id or time.monotonic() >= self._map_expiry:
+                self._map = self._read_resource_map()
+                self._map_expiry = time.monotonic() + _MAP_SECONDS
+                # An ended job may name a resource that is gone; that is no cause to ask again.
+                self._map.highest_id = max(highest, self._map.highest_id)
+        return self._map
+
+    def _read_resource_map(self) -> resources.ResourceMap:
+        return self._resources((), Listing(), resources.read_resource_map)
 
     def _busy_ids(self) -> set[int | None]:
-        return self._resources(("--sql", _BUSY), Listing(), lambda rs: {r.id for _, r in rs})
+        return self._resources(
+            ("--sql", sql.BUSY_RESOURCES), Listing(), lambda rs: {r.id for _, r in rs}
+        )
 
     def _resources(
         self,

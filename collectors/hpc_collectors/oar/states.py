@@ -1,5 +1,6 @@
 """Why a job waits and how it ended, in the words that all schedulers share."""
 
+import re
 import time
 
 from hpc_collectors.oar.entry import Entry
@@ -19,7 +20,12 @@ ACTIVE = {
 FINAL = ("Terminated", "Error")
 STARTING = ("toLaunch", "Launching")
 
+FIFO_MESSAGE = "FIFO scheduling OK"
+
+_HOLDER = re.compile(r"User (\S+) launched oarhold")
+_WALLTIME_KILL = re.compile(r"\(Elapsed\)|reached its walltime")  # up to 2.5.9, and later
 _REASONS_IN_PROSE = (
+    ("quota", "Limit"),
     ("dependency", "Dependency"),
     ("container", "Dependency"),
     ("enough", "Resources"),
@@ -45,11 +51,15 @@ _NODE_FAULTS = frozenset(
 def why_waiting(entry: Entry, prose: str) -> tuple[str, str]:
     """The reason and its text. `prose` is the message, unless that only sums up the job."""
     if entry.state == "Hold":
+        holds = [event for event in entry.events if event.type.startswith("HOLD_")]
+        holder = holds and _HOLDER.match(max(holds, key=lambda e: e.date).description or "")
+        if holder and holder[1] != (entry.owner or entry.user):
+            return "JobHeldAdmin", f"held by {holder[1]} until oarresume releases it"
         return "JobHeldUser", "held until oarresume releases it"
     if entry.reservation in ("Scheduled", "toSchedule"):
         start = entry.startTime or entry.start_time
         return "Reservation", f"reserved from {_local(start)}" if start else prose
-    if prose and prose != "FIFO scheduling OK":
+    if prose and prose != FIFO_MESSAGE:
         words = prose.lower()
         if "never run" in words:
             return "NeverRuns", prose
@@ -66,7 +76,12 @@ def how_ended(entry: Entry, out_of_time: bool) -> str:
     message = "" if (entry.message or "").startswith("R=") else entry.message or ""
     # OAR kills by a deletion request whatever the cause, so the causes come first.
     # A change of walltime is a WALLTIME event too.
-    if any(e.type == "WALLTIME" and "(Elapsed)" in (e.description or "") for e in entry.events):
+    if any(
+        event.type == "WALLTIME" and (out_of_time or _WALLTIME_KILL.search(event.description or ""))
+        for event in entry.events
+    ):
+        return "timeout"
+    if out_of_time and entry.state == "Error" and not kinds:  # OAR 3 lists no events
         return "timeout"
     if "BESTEFFORT_KILL" in kinds:
         return "preempted"
@@ -78,7 +93,7 @@ def how_ended(entry: Entry, out_of_time: bool) -> str:
         return "node_fail"
     if "never run (deadline=" in message or "never run (expire=" in message:
         return "deadline"
-    return "timeout" if out_of_time and not kinds else "failed"  # OAR 3 lists no events
+    return "failed"
 
 
 def _local(moment: int) -> str:

@@ -1,7 +1,7 @@
 """The `key = value` records that qstat and pbsnodes print, wrapped or not."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from hpc_collectors import limits, streams
 from hpc_collectors.errors import CollectionError, TooMuch
@@ -9,12 +9,16 @@ from hpc_collectors.errors import CollectionError, TooMuch
 Attributes = dict[str, str]
 
 # Nothing else of a job is taken out of the stream: Variable_List, above all, holds secrets.
-_JOB_ATTRIBUTE = re.compile(
-    r"\n    (Job_(?:Name|Owner)|job_state|queue|substate|project|Account_Name|Hold_Types|depend"
-    r"|Resource_List\.(?:n(?:cpus|gpus|odect|odes)|mem|pmem|walltime|procs|select)"
-    r"|resources_used\.(?:cput|mem|walltime)|exec_(?:host|gpus)|[cesm]time|obittime"
-    r"|history_timestamp|start_time|comp_time|[Ee]xit_status|comment|array_index) = (.*)"
+_JOB_KEYS = (
+    r"Job_(?:Name|Owner)|job_state|queue|substate|project|Account_Name|Hold_Types|depend"
+    r"|Resource_List\.(?:n(?:cpus|gpus|odect|odes)|mem|p(?:mem|rocs|lace)|walltime|cput|select)"
+    r"|resources_used\.(?:cput|mem|walltime)|exec_(?:host|gpus|vnode)|[cesm]time|obittime"
+    r"|history_timestamp|start_time|comp_time|[Ee]xit_status|comment|interactive"
+    r"|array_(?:index|state_count)|max_run_subjobs"
+    r"|req_information\.(?:task_count|lprocs|memory|gpus)\.\d+"
 )
+# For limits and explanations, which read few jobs.
+DETAIL_KEYS = (r"Resource_List\.[\w-]+", "euser", "Execution_Time", r"estimated\.start_time")
 _ANY_ATTRIBUTE = re.compile(r"^ {4,5}([\w.-]+) = (.*)", re.MULTILINE)
 _JOB_HEADING = "Job Id: "
 _JOB_BREAK = "\n\n" + _JOB_HEADING
@@ -28,14 +32,20 @@ _DOUBTFUL_LINE = re.compile(r"\n(?<=[\^\\]\n).+")
 _AFTER_FREE_TEXT = ("Job_Owner", "Hold_Types", "project")
 
 
-def jobs(chunks: Iterable[bytes]) -> Iterator[tuple[str, Attributes]]:
-    """The id and attributes of each job in the output of `qstat -f`."""
+class OtherFormat(CollectionError):
+    """qstat printed jobs, but not as `key = value` records."""
+
+
+def jobs(
+    chunks: Iterable[bytes], more_keys: Sequence[str] = ()
+) -> Iterator[tuple[str, Attributes]]:
+    """The id and attributes of each job in the output of `qstat -f`; `more_keys` are patterns."""
+    pattern = re.compile(rf"\n    ({'|'.join((_JOB_KEYS, *more_keys))}) = (.*)")
     for record in _job_records(chunks):
         if "\n\t" in record:
             record = record.replace("\n\t", "")
-        doubtful = "^\n" in record or "\\\n" in record
-        attributes = _sure_attributes(record) if doubtful else _job_attributes(record)
-        yield record[: record.find("\n")], attributes
+        read = _sure_attributes if "^\n" in record or "\\\n" in record else _job_attributes
+        yield record[: record.find("\n")], read(record, pattern)
 
 
 def objects(chunks: Iterable[bytes]) -> Iterator[tuple[str, Attributes]]:
@@ -45,18 +55,31 @@ def objects(chunks: Iterable[bytes]) -> Iterator[tuple[str, Attributes]]:
         for record in records:
             if first := _ANY_ATTRIBUTE.search(record):
                 heading = record[: first.start()].rstrip("\n").rpartition("\n")[2]
-                yield heading, dict(_ANY_ATTRIBUTE.findall(record))
+                yield heading, _object_attributes(record)
         if rest and (_ANY_ATTRIBUTE.search(rest) or not rest.endswith("\n")):
             raise streams.cut_off()
 
 
-def _job_attributes(record: str) -> Attributes:
+def _object_attributes(record: str) -> Attributes:
+    """A limit is printed as one line for each `[u:ann=2]` in it, all with the same key."""
+    pairs = _ANY_ATTRIBUTE.findall(record)
+    found = dict(pairs)
+    if len(found) < len(pairs):
+        entries: dict[str, list[str]] = {}
+        for key, value in pairs:
+            if value.startswith("["):
+                entries.setdefault(key, []).append(value)
+        found.update((key, ",".join(parts)) for key, parts in entries.items())
+    return found
+
+
+def _job_attributes(record: str, pattern: re.Pattern[str]) -> Attributes:
     """The first of each key wins: a later one is part of some value that holds newlines."""
-    return dict(reversed(_JOB_ATTRIBUTE.findall(record)))
+    return dict(reversed(pattern.findall(record)))
 
 
-def _sure_attributes(record: str) -> Attributes:
-    attributes = _job_attributes(_DOUBTFUL_LINE.sub("", record))
+def _sure_attributes(record: str, pattern: re.Pattern[str]) -> Attributes:
+    attributes = _job_attributes(_DOUBTFUL_LINE.sub("", record), pattern)
     for key in _AFTER_FREE_TEXT:
         if key not in attributes:
             _, found, rest = record.rpartition(f"\n    {key} = ")
@@ -99,6 +122,6 @@ def _pieces(chunks: Iterable[bytes]) -> Iterator[str]:
 
 def _check_no_jobs(text: str) -> None:
     if _OTHER_JOB_FORMAT.search(text):
-        raise CollectionError("output is not that of qstat -f; does a wrapper change its options?")
+        raise OtherFormat("output is not that of qstat -f; does a wrapper change its options?")
     if text and not text.endswith("\n"):
         raise streams.cut_off()

@@ -2,19 +2,22 @@
 
 import re
 from collections.abc import Callable, Iterable
-from functools import lru_cache
+from dataclasses import dataclass, field
 from sys import intern
+from typing import NamedTuple
 
-from hpc_collectors.pbs import attributes, states, values
+from hpc_collectors.pbs import attributes, resources, states, values
 from hpc_collectors.pbs.attributes import Attributes
-from hpc_collectors.records import WAITING_STATES, Job, Listing, untyped_gpus
+from hpc_collectors.pbs.exclusive import Placed
+from hpc_collectors.pbs.settings import PbsSettings
+from hpc_collectors.records import WAITING_STATES, Job, Listing
 
 # 5, 5.server, 11[].server, 11[3].server, and 11-3.server from Torque before 2.5.
 JOB_ID = re.compile(r"\d{1,18}(?:\[\d{0,9}\]|-\d{1,9})?(?:\.[A-Za-z0-9][\w.:-]{0,255})?", re.ASCII)
 
 _REQUIRED = ("job_state", "Job_Owner", "queue")
 _LARGEST_AMOUNT = 1 << 62  # the ledger stores 64-bit integers
-_NODE_OPTION = re.compile(r":(ppn|gpus)=(\d+)")
+_SUBJOB_INDEX = re.compile(r"(\d+)(?:\[\d*\]|-\d+)")
 
 Filter = Callable[[str, Attributes], bool]
 
@@ -31,28 +34,61 @@ def has_ended(job_id: str, job: Attributes) -> bool:
     return job["job_state"] in states.ENDED
 
 
-def parse_jobs(chunks: Iterable[bytes], now: int, wanted: Filter | None = None) -> Listing[Job]:
+@dataclass(eq=False)
+class JobListing(Listing[Job]):
+    """Jobs, with what is needed to complete them."""
+
+    placed: list[Placed] = field(default_factory=list)  # only pbsnodes tells what these hold
+    refused: list[str] = field(default_factory=list)  # ids that qstat would not ask about
+
+
+def parse_jobs(
+    chunks: Iterable[bytes],
+    now: int,
+    wanted: Filter | None = None,
+    settings: PbsSettings | None = None,
+) -> JobListing:
     """Leaves out array parents, and jobs that have moved to another server."""
-    listing: Listing[Job] = Listing()
-    array_accounts: dict[str, str] = {}
-    for job_id, job in attributes.jobs(chunks):
+    listing = JobListing()
+    reader = _Reader(settings or PbsSettings(), now)
+    arrays: dict[str, _Array] = {}
+    for job_id, job in attributes.jobs(chunks, reader.more_keys):
         if not JOB_ID.fullmatch(job_id):
             listing.skip("malformed", "a record does not start with a job id")
         elif not ("job_state" in job and "Job_Owner" in job and "queue" in job):
             missing = ", ".join(key for key in _REQUIRED if key not in job)
             listing.skip("incomplete", f"job {job_id} has no {missing}")
         elif "[]" in job_id:
-            array_accounts[job_id] = intern(job.get("project") or job.get("Account_Name", ""))
+            account = intern(job.get("project") or job.get("Account_Name", ""))
+            arrays[job_id] = _Array(account, states.array_wait(job))
         elif job["job_state"] != states.MOVED and (wanted is None or wanted(job_id, job)):
             try:
-                listing.add(_job(job_id, job, now))
+                record = reader.job(job_id, job)
             except ValueError as error:
                 listing.skip("malformed", f"job {job_id}: {error}")
-    if array_accounts:  # a subjob is printed without its project until it has started
+                continue
+            listing.add(record)
+            if record.started and "exec_vnode" in job:
+                place = intern(job.get("Resource_List.place", ""))
+                listing.placed.append(Placed(record, place, job["exec_vnode"]))
+    if arrays:
         for record in listing.records:
-            if not record.started and (parent := parent_of(record.id)):
-                record.account = array_accounts.get(parent, record.account)
+            if not record.started and (array := arrays.get(record.array_id)):
+                array.complete(record)
     return listing
+
+
+class _Array(NamedTuple):
+    """What PBS prints only on the parent of a subjob that has not started."""
+
+    account: str
+    wait: tuple[str, str, str] | None
+
+    def complete(self, subjob: Job) -> None:
+        subjob.account = self.account
+        if self.wait and subjob.state == "pending":
+            subjob.state, subjob.reason, subjob.reason_text = self.wait
+            subjob.eligible = None
 
 
 def plausible(job: Job) -> Job:
@@ -63,8 +99,8 @@ def plausible(job: Job) -> Job:
 
 
 def parent_of(job_id: str) -> str | None:
-    number, bracket, rest = job_id.partition("[")
-    return f"{number}[]{rest.partition(']')[2]}" if bracket else None
+    match = _SUBJOB_INDEX.match(job_id)
+    return f"{match[1]}[]{job_id[match.end() :]}" if match else None
 
 
 def _is_copy_of_parent(job_id: str, job: Attributes) -> bool:
@@ -72,110 +108,89 @@ def _is_copy_of_parent(job_id: str, job: Attributes) -> bool:
     return "[" in job_id and "array_index" not in job and job["job_state"] in ("F", "X")
 
 
-def _job(job_id: str, job: Attributes, now: int) -> Job:
-    get = job.get
-    letter = job["job_state"]
-    record = Job(
-        job_id,
-        job_id,
-        intern(job["Job_Owner"].partition("@")[0]),
-        intern(get("project") or get("Account_Name", "")),
-        values.queue_name(job["queue"]),
-        states.ACTIVE.get(letter, "unknown"),
-        get("Job_Name", ""),
-        elapsed=0,
-    )
-    if submitted := get("ctime"):
-        record.submitted = values.moment(submitted)
-    if letter not in ("H", "W") and (eligible := get("etime")):
-        record.eligible = record.submitted if eligible == submitted else values.moment(eligible)
-    if limit := get("Resource_List.walltime"):
-        record.time_limit = values.duration(limit)
-    if letter in states.ENDED:
-        _end(record, job)
-    elif record.state in WAITING_STATES:
-        record.reason, record.reason_text = states.why_waiting(job)
-    else:
-        _run(record, job, now)
-    _resources(record, job)
-    return plausible(record)
+class _Reader:
+    """Makes a record of a job's attributes, by the site's settings."""
 
+    def __init__(self, settings: PbsSettings, now: int) -> None:
+        self._now = now
+        self._zone = settings.zone
+        self._gpu_key = settings.gpu_resource and f"resources_used.{settings.gpu_resource}"
+        self._licenses = {f"Resource_List.{name}": name for name in settings.licenses}
+        self.more_keys = [re.escape(key) for key in (self._gpu_key, *self._licenses) if key]
 
-def _end(record: Job, job: Attributes) -> None:
-    get = job.get
-    made_up = _is_copy_of_parent(record.id, job)
-    ended = get("history_timestamp") or get("comp_time") or get("mtime")
-    if not ended:
-        raise ValueError("it has ended, but does not say when")
-    record.ended = values.moment(ended)
-    if made_up:
-        record.state = "cancelled" if get("substate") == states.DELETED_SUBSTATE else "unknown"
-        return
-    record.state = states.outcome(job)
-    if "stime" in job or "start_time" in job:
-        # A job that was requeued and then deleted stopped running before it ended.
-        stopped = get("obittime")
-        _run(record, job, values.moment(stopped) if stopped else record.ended)
+    def job(self, job_id: str, job: Attributes) -> Job:
+        get = job.get
+        letter = job["job_state"]
+        record = Job(
+            id=job_id,
+            raw_id=job_id,
+            user=intern(job["Job_Owner"].partition("@")[0]),
+            account=intern(get("project") or get("Account_Name", "")),
+            queue=values.queue_name(job["queue"]),
+            state=states.ACTIVE.get(letter, "unknown"),
+            name=get("Job_Name", ""),
+            elapsed=0,
+        )
+        if "[" in job_id or "-" in job_id:
+            record.array_id = intern(parent_of(job_id) or "")
+        if record.queue == values.RESERVED_QUEUE and values.is_reservation(job["queue"]):
+            record.reservation = intern(job["queue"])
+        if "interactive" in job:
+            record.interactive = job["interactive"] not in ("False", "0")
+        if submitted := get("ctime"):
+            record.submitted = values.moment(submitted, self._zone)
+        if letter not in ("H", "W") and (eligible := get("etime")):
+            is_same = eligible == submitted
+            record.eligible = record.submitted if is_same else values.moment(eligible, self._zone)
+        if limit := get("Resource_List.walltime"):
+            record.time_limit = values.duration(limit)
+        if letter in states.ENDED:
+            self._end(record, job)
+        elif record.state in WAITING_STATES:
+            record.reason, record.reason_text = states.why_waiting(job)
+        else:
+            self._run(record, job, self._now)
+        resources.read_resources(record, job)
+        record.whole_nodes = "excl" in get("Resource_List.place", "")
+        if self.more_keys:
+            self._site_resources(record, job)
+        return plausible(record)
 
+    def _end(self, record: Job, job: Attributes) -> None:
+        get = job.get
+        ended = get("history_timestamp") or get("comp_time") or get("mtime")
+        if not ended:
+            raise ValueError("it has ended, but does not say when")
+        record.ended = values.moment(ended, self._zone)
+        if _is_copy_of_parent(record.id, job):
+            record.state = "cancelled" if get("substate") == states.DELETED_SUBSTATE else "unknown"
+            return
+        record.state = states.outcome(job)
+        if "stime" in job or "start_time" in job:
+            # A job that was requeued and then deleted stopped running before it ended.
+            stopped = get("obittime")
+            self._run(record, job, values.moment(stopped, self._zone) if stopped else record.ended)
 
-def _run(record: Job, job: Attributes, until: int) -> None:
-    get = job.get
-    if started := get("stime") or get("start_time"):
-        record.started = values.moment(started)
-    if walltime := get("resources_used.walltime"):
-        record.elapsed = values.duration(walltime)
-    else:
-        record.elapsed = None if record.started is None else max(0, until - record.started)
-    if cput := get("resources_used.cput"):
-        record.cpu_used = float(values.duration(cput))
-    if memory := get("resources_used.mem"):
-        record.memory_used = values.size(memory) or None  # 0kb: it was never sampled
+    def _run(self, record: Job, job: Attributes, until: int) -> None:
+        get = job.get
+        if started := get("stime") or get("start_time"):
+            record.started = values.moment(started, self._zone)
+        if walltime := get("resources_used.walltime"):
+            record.elapsed = values.duration(walltime)
+        else:
+            record.elapsed = None if record.started is None else max(0, until - record.started)
+        if cput := get("resources_used.cput"):
+            record.cpu_used = float(values.duration(cput))
+        if memory := get("resources_used.mem"):
+            record.memory_used = values.size(memory) or None  # 0kb: it was never sampled
 
-
-def _resources(record: Job, job: Attributes) -> None:
-    get = job.get
-    if cpus := get("Resource_List.ncpus"):
-        record.cpus = values.count(cpus)
-    if nodes := get("Resource_List.nodect"):
-        record.nodes = values.count(nodes)
-    if gpus := get("Resource_List.ngpus"):
-        record.gpus = untyped_gpus(values.count(gpus))
-    # A requeued job may still name the hosts of its last run.
-    hosts = get("exec_host", "") if record.state not in WAITING_STATES else ""
-    if "Resource_List.select" not in job:
-        _torque_resources(record, job, hosts)
-    if hosts:
-        record.nodes = len({chunk.partition("/")[0] for chunk in hosts.split("+")})
-    if memory := get("Resource_List.mem"):
-        record.memory = values.size(memory)
-    elif (each := get("Resource_List.pmem")) and record.cpus:
-        record.memory = values.size(each) * record.cpus
-
-
-def _torque_resources(record: Job, job: Attributes, hosts: str) -> None:
-    """Torque leaves ncpus out, or says 1 beside `nodes=1:ppn=16`."""
-    if request := job.get("Resource_List.nodes"):
-        record.nodes, cpus, gpus = _node_request(request)
-        record.cpus = max(cpus, record.cpus or 0)
-        record.gpus = untyped_gpus(gpus) or record.gpus
-    if processes := job.get("Resource_List.procs"):
-        record.cpus = values.count(processes) + (record.cpus or 0 if request else 0)
-    if hosts and "stime" not in job:
-        record.cpus = sum(values.slots(chunk.rpartition("/")[2]) for chunk in hosts.split("+"))
-        if devices := job.get("exec_gpus"):
-            used = sum(values.slots(chunk.rpartition("/")[2]) for chunk in devices.split("+"))
-            record.gpus = untyped_gpus(used)
-
-
-@lru_cache(maxsize=1024)
-def _node_request(text: str) -> tuple[int, int, int]:
-    """Nodes, CPUs and GPUs in `2:ppn=8:gpus=1+bignode:ppn=4`."""
-    nodes = cpus = gpus = 0
-    for part in text.partition("#")[0].split("+"):
-        first = part.partition(":")[0]
-        count = values.count(first) if first.isdecimal() else 1
-        options = dict(_NODE_OPTION.findall(":" + part))
-        nodes += count
-        cpus += count * values.count(options.get("ppn", "1"))
-        gpus += count * values.count(options.get("gpus", "0"))
-    return nodes, cpus, gpus
+    def _site_resources(self, record: Job, job: Attributes) -> None:
+        record.licenses = tuple(
+            (name, seats)
+            for key, name in self._licenses.items()
+            if (seats := values.count(job.get(key, "0")))
+        )
+        if self._gpu_key and record.gpus and record.elapsed:
+            gpus = sum(count for _, count in record.gpus)
+            busy = resources.busy_gpus(job.get(self._gpu_key, ""), gpus)
+            record.gpu_used = None if busy is None else busy * record.elapsed

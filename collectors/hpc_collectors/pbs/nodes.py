@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Callable, Iterable
+from contextlib import suppress
+from zoneinfo import ZoneInfo
 
 from hpc_collectors import streams
 from hpc_collectors.pbs import attributes, values
@@ -11,7 +13,8 @@ from hpc_collectors.records import Capacity, Listing, Node
 
 # PBS gives a set of states; the first of these that is in it decides.
 _STATES = (
-    ("powered_down", {"sleep", "standby", "suspend", "hibernate", "shutdown"}),
+    ("powered_down", {"sleep", "powered-off", "powering-down", "powering-on"}),
+    ("powered_down", {"standby", "suspend", "hibernate", "shutdown"}),  # Torque's power_state
     ("down", {"down", "stale", "unresolvable"}),
     ("maintenance", {"maintenance", "provisioning", "wait-provisioning", "initializing"}),
     ("drained", {"offline"}),
@@ -21,16 +24,21 @@ _STATES = (
     ("idle", {"free", "time-shared"}),
 )
 _IN_SERVICE = ("idle", "mixed", "allocated")
+_OUT_OF_SERVICE = ("powered_down", "down", "maintenance", "drained", "draining", "unknown")
+_LOAD = re.compile(r"\bloadave=(\d{1,9}(?:\.\d{1,9})?)", re.ASCII)
+_GPU_STATE = re.compile(r"\bgpu_state=(\w+)")
 _TORQUE_SLOTS = re.compile(r"(?:^|,) ?([\d,-]+)/[^,]*")
 
 
-def parse_nodes(chunks: Iterable[bytes], placement: Placement) -> Listing[Node]:
+def parse_nodes(
+    chunks: Iterable[bytes], placement: Placement, zone: ZoneInfo | None = None
+) -> Listing[Node]:
     """A host is one node, however many vnodes it is split into."""
     listing: Listing[Node] = Listing()
     hosts: dict[str, list[Node]] = {}
     for name, vnode in streams.limited(attributes.objects(chunks), "vnodes"):
         try:
-            part = _vnode(name, vnode, placement)
+            part = _vnode(name, vnode, placement, zone)
         except ValueError as error:
             listing.skip("malformed", f"node {name}: {error}")
         else:
@@ -40,41 +48,75 @@ def parse_nodes(chunks: Iterable[bytes], placement: Placement) -> Listing[Node]:
     return listing
 
 
-def _vnode(name: str, vnode: Attributes, placement: Placement) -> Node:
+def _vnode(name: str, vnode: Attributes, placement: Placement, zone: ZoneInfo | None) -> Node:
     if not name or "state" not in vnode:
         raise ValueError("it has no name or no state")
     words = set(vnode["state"].lower().split(","))
     words.add(vnode.get("power_state", "").lower())
     state = next((state for state, members in _STATES if words & members), "unknown")
     usable = state in _IN_SERVICE and not words & {"job-exclusive", "resv-exclusive", "busy"}
-    cpus = _capacity(vnode, "ncpus", values.count, usable)
-    memory = _capacity(vnode, "mem", values.size, usable)
-    gpus = _capacity(vnode, "ngpus", values.count, usable)
-    if "np" in vnode:  # Torque, which does not say how much memory or how many GPUs are taken
+    if "np" in vnode:  # Torque, which does not say how much memory is taken
         taken = sum(map(values.slots, _TORQUE_SLOTS.findall(vnode.get("jobs", ""))))
-        cpus = Capacity.of(values.count(vnode["np"]), taken, usable)
+        cpus: Capacity | None = Capacity.of(values.count(vnode["np"]), taken, usable)
+        memory, gpus = None, _torque_gpus(vnode, usable)
+    else:
+        cpus = _capacity(vnode, "ncpus", values.count, usable, words)
+        memory = _capacity(vnode, "mem", values.size, usable, words)
+        gpus = _capacity(vnode, "ngpus", values.count, usable, words)
     if cpus and cpus.allocated:
         busy = "mixed" if cpus.idle else "allocated"
         state = {"idle": busy, "reserved": busy, "drained": "draining"}.get(state, state)
+    elif cpus and cpus.unavailable and "resv" in vnode and state in _IN_SERVICE:
+        state = "idle" if cpus.idle else "reserved"
+    # The status of a node that does not answer is its last one.
+    load = None if state in ("down", "powered_down") else _LOAD.search(vnode.get("status", ""))
+    since = None
+    if state in _OUT_OF_SERVICE:
+        with suppress(ValueError):
+            since = values.moment(vnode.get("last_state_change_time", ""), zone) or None
     return Node(
-        name,
-        state,
-        placement.queues_of(vnode),
-        cpus,
-        memory,
-        (("", gpus),) if gpus and any(gpus) else (),
-        vnode.get("comment") or vnode.get("note", ""),
+        name=name,
+        state=state,
+        queues=placement.queues_of(vnode),
+        cpus=cpus,
+        memory=memory,
+        gpus=(("", gpus),) if gpus and any(gpus) else (),
+        reason=vnode.get("comment") or vnode.get("note", ""),
+        load=float(load[1]) if load else None,
+        unavailable_since=since,
     )
 
 
 def _capacity(
-    vnode: Attributes, resource: str, parse: Callable[[str], int], usable: bool
+    vnode: Attributes, resource: str, parse: Callable[[str], int], usable: bool, words: set[str]
 ) -> Capacity | None:
-    total = vnode.get("resources_available." + resource)
-    if total is None or total.startswith("@"):  # `@other` is counted on that vnode
+    available = vnode.get("resources_available." + resource)
+    if available is None or available.startswith("@"):  # `@other` is counted on that vnode
         return None
-    assigned = vnode.get("resources_assigned." + resource, "0")
-    return Capacity.of(parse(total), 0 if assigned.startswith("-") else parse(assigned), usable)
+    total = parse(available)
+    if "job-exclusive" in words:
+        return Capacity(allocated=total, idle=0, unavailable=0)
+    text = vnode.get("resources_assigned." + resource, "0")
+    assigned = 0 if text.startswith("-") else parse(text)
+    capacity = Capacity.of(total, assigned, usable)
+    if "resv" not in vnode and "resv-exclusive" not in words:
+        return capacity
+    # What a running reservation holds is assigned too. `jobs` has an entry for each CPU in use.
+    slots = vnode.get("jobs", "").count("/")
+    in_use = min(assigned, slots) if resource == "ncpus" or not slots else assigned
+    return capacity._replace(allocated=in_use, unavailable=capacity.unavailable + assigned - in_use)
+
+
+def _torque_gpus(node: Attributes, usable: bool) -> Capacity | None:
+    total = values.count(node.get("gpus", "0"))
+    found = _GPU_STATE.findall(node.get("gpu_status", ""))
+    if not node.get("jobs") and not found:
+        return Capacity.of(total, 0, usable)
+    if not found:
+        return None  # its MOM reports no GPUs, so it is unknown which of them the jobs hold
+    allocated = found.count("Exclusive") + found.count("Shared")
+    idle = found.count("Unallocated") if usable else 0
+    return Capacity(allocated=allocated, idle=idle, unavailable=max(0, total - allocated - idle))
 
 
 def _host(name: str, parts: list[Node]) -> Node:
@@ -89,14 +131,16 @@ def _host(name: str, parts: list[Node]) -> Node:
         order = ("allocated", "draining", *(state for state, _ in _STATES))
         state = min(found, key=order.index)
     gpus = _sum(capacity for part in parts for _, capacity in part.gpus)
+    changes = (part.unavailable_since for part in working if part.state == state)
     return Node(
-        name,
-        state,
-        tuple(dict.fromkeys(queue for part in working for queue in part.queues)),
-        _sum(part.cpus for part in parts),
-        _sum(part.memory for part in parts),
-        (("", gpus),) if gpus else (),
-        next((part.reason for part in parts if part.reason), ""),
+        name=name,
+        state=state,
+        queues=tuple(dict.fromkeys(queue for part in working for queue in part.queues)),
+        cpus=_sum(part.cpus for part in parts),
+        memory=_sum(part.memory for part in parts),
+        gpus=(("", gpus),) if gpus else (),
+        reason=next((part.reason for part in parts if part.reason), ""),
+        unavailable_since=max(filter(None, changes), default=None),
     )
 
 

@@ -7,7 +7,7 @@ from sys import intern
 from hpc_collectors import streams
 from hpc_collectors.errors import CollectionError
 from hpc_collectors.pbs import states, values
-from hpc_collectors.pbs.jobs import JOB_ID, plausible
+from hpc_collectors.pbs.jobs import JOB_ID, parent_of, plausible
 from hpc_collectors.records import WAITING_STATES, Job, Listing
 
 _QUEUE_HEADING = re.compile(r"([A-Za-z]\S*) +[^\s=][^=]{0,40} ={3,}\s*")
@@ -45,7 +45,15 @@ def _job(words: list[str], queue: str) -> Job:
         raise ValueError("its row is too short")
     job_id, letter, user, project, *rest = words
     state = states.ACTIVE.get(letter, "unknown")
-    job = Job(job_id, job_id, intern(user), intern(project), queue, state)
+    job = Job(
+        id=job_id,
+        raw_id=job_id,
+        user=intern(user),
+        account=intern(project),
+        queue=queue,
+        state=state,
+        array_id=parent_of(job_id) or "",
+    )
     job.memory, job.cpus = values.size(rest[-2]), values.count(rest[-1])
     has_all_columns = len(rest) >= _COLUMNS and ":" in rest[-5] and ":" in rest[-6]
     if state in WAITING_STATES:

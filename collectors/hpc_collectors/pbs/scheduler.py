@@ -2,10 +2,11 @@
 
 import os
 import re
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from hpc_collectors.errors import (
     CannotStart,
@@ -14,15 +15,19 @@ from hpc_collectors.errors import (
     NotApplicable,
     UnknownJob,
 )
-from hpc_collectors.pbs import values
+from hpc_collectors.pbs import run_limits, values
 from hpc_collectors.pbs.attributes import Attributes
-from hpc_collectors.pbs.client import HISTORY_OFF, Client
+from hpc_collectors.pbs.client import HISTORY_OFF, Client, short_name
+from hpc_collectors.pbs.explain import explain
 from hpc_collectors.pbs.history import History
 from hpc_collectors.pbs.jobs import JOB_ID, has_ended, is_active
 from hpc_collectors.pbs.nqstat import parse_nqstat
-from hpc_collectors.pbs.queues import Placement
-from hpc_collectors.records import Advice, Identity, Job, Listing, Node
-from hpc_collectors.scheduler import Scheduler, Settings
+from hpc_collectors.pbs.queues import Placement, is_true, read_states
+from hpc_collectors.pbs.settings import PbsSettings
+from hpc_collectors.pbs.zone_check import check_zone
+from hpc_collectors.policies import Explanation, License, Limit, QueueState, Reservation
+from hpc_collectors.records import Advice, Identity, Job, Listing, Node, Request
+from hpc_collectors.scheduler import Scheduler
 from hpc_collectors.tools import Tools
 
 _NO_HISTORY = Advice(
@@ -38,39 +43,30 @@ _HIDDEN_JOBS = Advice(
     'run: qmgr -c "set server query_other_jobs = True", or add the user that runs qstat with: '
     'qmgr -c "set server operators += USER@HOST"',
 )
+_USUAL_HISTORY = "336:00:00"
 _UNREACHED_SERVER = re.compile(r"cannot connect to server ([\w.-]+)")
 _CONFIGURED_SERVER = re.compile(r"^PBS_SERVER=([\w.-]+)", re.MULTILINE)
 
 
-class PbsSettings(Settings, frozen=True):
-    source: Literal["qstat", "nqstat"] = "qstat"
-    projects: tuple[str, ...] = ()
-
-    def __post_init__(self) -> None:
-        if self.source == "nqstat" and not self.projects:
-            raise ValueError("`source: nqstat` needs `projects`, such as [w35, w40]")
-        if self.source != "nqstat" and self.projects:
-            raise ValueError("`projects` is read only with `source: nqstat`")
-        for project in self.projects:
-            if not project or project.startswith("-") or not project.isprintable():
-                raise ValueError(f"{project!r} in `projects` is not the name of a project")
-
-
 class Pbs(Scheduler):
     name = "pbs"
-    tool_names = ("qstat", "qselect", "pbsnodes", "nqstat")
+    tool_names = ("qstat", "qselect", "pbsnodes", "pbs_rstat", "nqstat")
     settings_type = PbsSettings
     settings: PbsSettings
 
     def __init__(self, tools: Tools, settings: Any = None) -> None:
         super().__init__(tools, settings)
-        self._client = Client(tools)
+        self._client = Client(tools, self.settings)
+        self._running = run_limits.RunningJobs(self._client)
         self._history = History(self._client)
         self._nqstat = self.settings.source == "nqstat"
 
     @property
     def collectors(self) -> tuple[str, ...]:
-        return ("info", "queue") if self._nqstat else super().collectors
+        if self._nqstat:
+            return ("info", "queue")
+        licenses = ("licenses",) if self.settings.licenses else ()
+        return (*super().collectors, "queue_states", "reservations", "limits", *licenses)
 
     def detect(self) -> str | None:
         try:
@@ -95,7 +91,8 @@ class Pbs(Scheduler):
         if self._nqstat:
             return self._projects()
         listing = self._client.jobs(wanted=is_active).checked()
-        listing.queues.update(map(values.queue_name, self._client.queues()))
+        names = (name for name in self._client.queues() if not values.is_reservation(name))
+        listing.queues.update(map(values.queue_name, names))
         return listing
 
     def nodes(self) -> Listing[Node]:
@@ -110,7 +107,7 @@ class Pbs(Scheduler):
             raise NotApplicable("nqstat lists no ended jobs")
         if self._client.flavour.torque:
             listing = self._client.jobs(wanted=has_ended)
-            if not (listing.records or self._keeps_completed(self._client.server()[1])):
+            if not (listing.records or self._completed_kept(self._client.server()[1])):
                 raise NotApplicable("; ".join(_NO_TORQUE_HISTORY))
             return listing
         try:
@@ -134,18 +131,111 @@ class Pbs(Scheduler):
             "or is another user's while query_other_jobs is off"
         )
 
+    def queue_states(self) -> Listing[QueueState]:
+        # Maui and Moab start jobs whatever Torque's `scheduling` says.
+        server = {} if self._client.flavour.torque else self._client.server()[1]
+        return Listing(read_states(server, self._client.queues()))
+
+    def reservations(self) -> Listing[Reservation]:
+        return self._client.reservations()
+
+    def limits(self) -> Listing[Limit]:
+        if self._client.flavour.torque:
+            raise NotApplicable("on Torque, limits are those of Maui or Moab")
+        server, queues = self._client.server()[1], self._client.queues()
+        listing = Listing(list(run_limits.pools(server, queues)))
+        if rules := run_limits.read_rules(server, queues):
+            try:
+                claims = self._running.claims(run_limits.limited_resources(rules))
+            except CannotStart as error:
+                raise NotApplicable(str(error)) from None
+            # Only an operator is shown the jobs of several users.
+            if not is_true(server, "query_other_jobs") and len({c.user for c in claims}) < 2:
+                raise NotApplicable("; ".join(_HIDDEN_JOBS))
+            for limit in run_limits.with_use(rules, claims):
+                listing.add(limit)
+        return listing
+
+    def licenses(self) -> Listing[License]:
+        pools = {pool.resource: pool for pool in run_limits.pools(self._client.server()[1], {})}
+        listing: Listing[License] = Listing()
+        for name in dict.fromkeys(self.settings.licenses):
+            if pool := pools.get(name):
+                total, used = int(pool.value), int(pool.used)
+                listing.add(License(name=name, used=used, reserved=0, free=max(0, total - used)))
+            else:
+                listing.skip("incomplete", f"the server has no count of resources_available.{name}")
+        return listing.checked()
+
+    def history_kept(self) -> int | None:
+        if self._nqstat:
+            return None
+        server = self._client.server()[1]
+        with suppress(ValueError):
+            if self._client.flavour.torque:
+                return min(self._completed_kept(server), default=None)
+            if is_true(server, "job_history_enable"):
+                return values.duration(server.get("job_history_duration", _USUAL_HISTORY))
+        return None
+
+    def explain(self, job: Job) -> Explanation:
+        if self._nqstat:
+            return super().explain(job)
+        return explain(self._client, job, int(time.time()))
+
+    @classmethod
+    def request_options(cls, job: Job, request: Request) -> str | None:
+        """A `select` replaces the whole of the old one, so it repeats what is to stay."""
+        options = []
+        if request._replace(time_limit=None) != Request():
+            cpus = request.cpus or job.cpus
+            # Placed exclusively, a job would hold as much as before. Torque has no projects, and
+            # no `select` either.
+            if not cpus or job.whole_nodes or not job.account:
+                return None
+            chunks = min(request.nodes or job.nodes or 1, cpus)
+            select = f"-l select={chunks}:ncpus={-(-cpus // chunks)}"
+            if memory := request.memory or job.memory:
+                select += f":mem={values.size_text(-(-memory // chunks))}"
+            gpus = sum(count for _, count in job.gpus) if request.gpus is None else request.gpus
+            options.append(f"{select}:ngpus={-(-gpus // chunks)}" if gpus else select)
+        if request.time_limit:
+            options.append(f"-l walltime={values.clock_text(request.time_limit)}")
+        return " ".join(options) or None
+
     def advice(self) -> list[Advice]:
         if self._nqstat:
             return []
         server = self._client.server()[1]
-        advice = [] if _is_true(server, "query_other_jobs") else [_HIDDEN_JOBS]
+        advice = [] if is_true(server, "query_other_jobs") else [_HIDDEN_JOBS]
         if self._client.flavour.torque:
-            return advice if self._keeps_completed(server) else [*advice, _NO_TORQUE_HISTORY]
-        return advice if _is_true(server, "job_history_enable") else [*advice, _NO_HISTORY]
+            advice += [] if self._completed_kept(server) else [_NO_TORQUE_HISTORY]
+        elif not is_true(server, "job_history_enable"):
+            advice.append(_NO_HISTORY)
+        with suppress(CollectionError):  # the queue collector reports that
+            jobs = self._client.jobs(wanted=is_active).records
+            advice += check_zone(self._client, jobs, self.settings.timezone, int(time.time()))
+            advice += self._gpu_advice(jobs)
+        return advice
 
-    def _keeps_completed(self, server: Attributes) -> bool:
-        places = (server, *self._client.queues().values())
-        return any(place.get("keep_completed", "0") != "0" for place in places)
+    def _gpu_advice(self, jobs: list[Job]) -> list[Advice]:
+        name = self.settings.gpu_resource
+        sampled = [job for job in jobs if job.gpus and job.cpu_used]
+        if not (name and sampled) or any(job.gpu_used is not None for job in sampled):
+            return []
+        problem = f"no running GPU job has a percentage in resources_used.{name}"
+        return [Advice(problem, "compare `gpu_mean_attribute` with `qstat -f` for such a job")]
+
+    def _completed_kept(self, server: Attributes) -> list[int]:
+        """Torque's seconds, for each queue that keeps its jobs at all; its own setting wins."""
+        usual = server.get("keep_completed", "0")
+        queues = self._client.queues().values()
+        kept = [
+            queue.get("keep_completed", usual)
+            for queue in queues
+            if not queue.get("queue_type", "").lower().startswith("r")
+        ]
+        return [int(text) for text in kept or [usual] if text.isdecimal() and int(text)]
 
     def _projects(self) -> Listing[Job]:
         listing: Listing[Job] = Listing()
@@ -190,13 +280,8 @@ def _spellings(job_id: str) -> Iterator[str]:
         yield f"{number}[]{dot}{server}"
 
 
-def _is_true(server: Attributes, key: str) -> bool:
-    return server.get(key, "").lower() == "true"
-
-
 def _short(server: str) -> str:
-    """The server is named with or without its domain, depending on who is asked."""
-    return re.split(r"[.:]", server)[0] or "pbs"
+    return short_name(server) or "pbs"
 
 
 def _configured_server() -> str:

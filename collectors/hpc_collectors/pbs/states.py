@@ -3,6 +3,7 @@
 import re
 from functools import lru_cache
 
+from hpc_collectors.pbs import values
 from hpc_collectors.pbs.attributes import Attributes
 
 ACTIVE = {
@@ -18,8 +19,10 @@ ACTIVE = {
 ENDED = ("F", "X", "C")
 MOVED = "M"
 DELETED_SUBSTATE = "91"
+THROTTLED = "the array runs as many subjobs as its max_run_subjobs allows"
 
 _DEPENDENCY_SUBSTATE = "22"
+_SUBJOBS_UNDER_WAY = re.compile(r"(?:Running|Exiting):(\d{1,9})", re.ASCII)
 _PBS_EXITS = {
     -4: "node_fail",
     -14: "node_fail",
@@ -46,7 +49,7 @@ _COMMENTS = tuple(
         ("PartitionDown", r"Queue not (started|an execution)"),
         ("Limit", r"\blimit\b|amount of (queue|server) resource"),
         ("Priority", r"top job|strict (sorted|fifo) order|starving|fairshare|sort_formula"),
-        ("Reservation", r"reservation|dedicated time|primetime"),
+        ("Reservation", r"reservation|dedicated time|prime ?time"),
         ("Resources", r"Insufficient|resources|\bnodes?\b|placement set|preempt"),
     )
 )
@@ -65,7 +68,40 @@ def outcome(job: Attributes) -> str:
         ran = "stime" in job or "start_time" in job
         return ("unknown" if torque else "node_fail") if ran else "cancelled"
     code = int(status)
-    return (_TORQUE_EXITS if torque else _PBS_EXITS).get(code, "failed" if code else "completed")
+    state = (_TORQUE_EXITS if torque else _PBS_EXITS).get(code, "failed" if code else "completed")
+    # Up to PBS 20, and on Torque, a kill at the limit has the exit status of any other signal.
+    return "timeout" if state in ("failed", "cancelled") and _out_of_time(job) else state
+
+
+def _out_of_time(job: Attributes) -> bool:
+    for resource in ("walltime", "cput"):
+        used, limit = job.get(f"resources_used.{resource}"), job.get(f"Resource_List.{resource}")
+        if used and limit and values.duration(used) >= values.duration(limit) > 0:
+            return True
+    return False
+
+
+def array_wait(parent: Attributes) -> tuple[str, str, str] | None:
+    """The state, reason and text of an array's unstarted subjobs, if the array holds them back.
+
+    PBS prints each of them as Q, whatever the state of their parent.
+    """
+    letter = parent["job_state"]
+    if letter in ENDED:
+        return None
+    if letter == "H" or (letter == "B" and parent.get("Hold_Types", "n") != "n"):
+        return "held", *why_waiting(parent | {"job_state": "H"})
+    if letter == "W":
+        return "pending", *why_waiting(parent)
+    return None if reached_throttle(parent) is None else ("pending", "Limit", THROTTLED)
+
+
+def reached_throttle(parent: Attributes) -> int | None:
+    """The 3 of `qsub -J 1-8%3`, while that many subjobs run."""
+    throttle = parent.get("max_run_subjobs", "")
+    running = sum(map(int, _SUBJOBS_UNDER_WAY.findall(parent.get("array_state_count", ""))))
+    reached = throttle.isdecimal() and len(throttle) < 10 and running >= int(throttle)
+    return int(throttle) if reached else None
 
 
 def why_waiting(job: Attributes) -> tuple[str, str]:

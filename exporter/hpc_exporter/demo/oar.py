@@ -31,15 +31,28 @@ class SimulatedOar(SimulatedTools):
                 return _pretty(self._resources(now))
             case "oarstat", "-f", "--json":
                 return _pretty(self._entries(self.world.active(now)))
-            case "oarstat", "-f", "-j", str(wanted), "--json":
-                job = self.world.find(int(wanted) % _TASK_STEP, now)
-                entries = self._entries([job] if job else [])
-                return _pretty(entry for entry in entries if entry[0] == int(wanted))
+            case "oarstat", "-f", "-j", *others, "--json":
+                return _pretty(self._named([int(word) for word in others[::2]], now))
             case "oarstat", "-f", "--sql", str(where), "--json":
-                if span := re.search(r"stop_time BETWEEN (-?\d+) AND (\d+)", where):
-                    return _pretty(self._entries(self.world.ended(int(span[1]), int(span[2]), now)))
+                if (jobs := self._selected(where, now)) is not None:
+                    return _pretty(self._entries(jobs))
         problem = f"the demo cannot answer {' '.join(command.args)}"
         raise CommandFailed(f"{command.tool}: {problem}", 1, problem)
+
+    def _named(self, numbers: list[int], now: int) -> Members:
+        for number in numbers:
+            job = self.world.find(number % _TASK_STEP, now)
+            yield from (pair for pair in self._entries([job] if job else []) if pair[0] == number)
+
+    def _selected(self, where: str, now: int) -> Iterable[Job] | None:
+        if span := re.search(r"stop_time BETWEEN (-?\d+) AND (\d+)", where):
+            return self.world.ended(int(span[1]), int(span[2]), now)
+        if since := re.search(r"stop_time >= (\d+)", where):
+            ended = self.world.ended(int(since[1]), now, now)
+            return (job for job in ended if job.started and job.started < int(since[1]))
+        if "reservation = 'Scheduled'" in where:
+            return filter(is_reservation, self.world.active(now))
+        return [] if "notActive" in where else None  # no queue is stopped
 
     @cached_property
     def _host_numbers(self) -> dict[str, int]:
@@ -83,19 +96,19 @@ class SimulatedOar(SimulatedTools):
             "assigned_network_address": [self.world.seat_of(job)[0].name] if job.started else [],
             "submissionTime": job.submitted,
             "scheduledStart": None if job.ended else job.started or planned,
-            "startTime": job.started or 0,
+            "startTime": job.started or (planned if is_reservation(job) else 0),
             "stopTime": job.ended if job.started and job.ended else 0,
             "exit_code": _EXIT_CODES.get(job.state),
             "events": _events(job, number),
             "dependencies": [number - 1] if job.reason == "Dependency" else [],
-            "reservation": "None",
+            "reservation": "Scheduled" if is_reservation(job) else "None",
             "jobType": "PASSIVE",
-            "types": [],
+            "types": ["besteffort"] if job.queue == "short" else [],
             "command": "./run.sh",
             "launchingDirectory": f"/home/{job.user}",
             "stdout_file": f"OAR.{job.name}.{number}.stdout",
             "stderr_file": f"OAR.{job.name}.{number}.stderr",
-            "initial_request": "",
+            "initial_request": f"oarsub --array {job.count} ./run.sh" if job.count > 1 else "",
             "cpuset_name": f"{job.user}_{number}",
             "resubmit_job_id": 0,
         }
@@ -133,6 +146,12 @@ class SimulatedOar(SimulatedTools):
                         "suspended_jobs": "NO",
                     }
                     yield core, {**resource, "jobs": users[core]} if core in users else resource
+
+
+def is_reservation(job: Job) -> bool:
+    """Some of the jobs that wait for resources are shown as advance reservations."""
+    is_array = job.count > 1 or job.array_id
+    return job.reason == "Resources" and not is_array and int(job.raw_id) % 3 == 0
 
 
 def _state(job: Job) -> str:

@@ -6,12 +6,16 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 
 from hpc_collectors.errors import CollectionError
+from hpc_collectors.pbs.values import clock_text
 from hpc_collectors.records import Job, Node
 from hpc_collectors.tools import Command
 from hpc_exporter.demo.tools import SimulatedTools
-from hpc_exporter.demo.world import QUEUES
+from hpc_exporter.demo.world import HISTORY_SECONDS, QUEUES, SEATS_PER_NODE
+
+CLOSED_QUEUE = "retired"
 
 _VERSION = "23.06.06"
+_DAY = 86400
 _JOB_ID = re.compile(r"(\d+)(?:\[(\d*)\])?(?:\..+)?")
 _ESCAPES = {code: f"^{chr(code + 64)}" for code in range(32)} | {9: "\t", 10: "\\n", 12: "\\f"}
 # job_state, substate, Hold_Types and comment, by the reason for waiting
@@ -33,32 +37,65 @@ _NODE_STATES = {"allocated": "job-busy", "down": "state-unknown,down", "drained"
 
 
 class SimulatedPbs(SimulatedTools):
+    _required: Job  # the job that the dependent ones wait for
+
     def answer(self, command: Command, now: int) -> Iterable[str]:
         args = list(command.args)
         if command.tool == "pbsnodes":
             return map(_node, self.world.nodes(now))
         if command.tool == "qselect":
             return self._select(args, now)
+        if command.tool == "pbs_rstat":
+            return self._reservations(now)
         if command.tool != "qstat":
             raise CollectionError(f"{command.tool} is not simulated")
         if args == ["--version"]:
             return [f"pbs_version = {_VERSION}\n"]
         if args == ["-Bf"]:
+            half = len(self.world.hosts) * SEATS_PER_NODE * self.world.seat_cpus // 2
             return [
-                f"Server: {self.name}\n    server_state = Active\n    query_other_jobs = True\n"
-                f"    pbs_version = {_VERSION}\n    job_history_enable = True\n\n"
+                f"Server: {self.name}\n    server_state = Active\n    scheduling = True\n"
+                f"    query_other_jobs = True\n    max_run_res.ncpus = [u:PBS_GENERIC={half}]\n"
+                f"    pbs_version = {_VERSION}\n    job_history_enable = True\n"
+                f"    job_history_duration = {clock_text(HISTORY_SECONDS)}\n\n"
             ]
         if args == ["-Qf"]:
-            return (
-                f"Queue: {queue}\n    queue_type = Execution\n    hasnodes = True\n"
-                "    enabled = True\n    started = True\n\n"
-                for queue in QUEUES
-            )
+            return self._queues()
+        self._required = next(self.world.active(now))
         if ids := [arg for arg in args if not arg.startswith("-")]:
             return self._named(ids, "-t" in args, now)
         return (text for job in self.world.active(now) for text in self._records(job))
 
+    def _queues(self) -> Iterator[str]:
+        for queue in QUEUES:
+            seats = sum(SEATS_PER_NODE for host in self.world.hosts if host.queue == queue)
+            yield (
+                f"Queue: {queue}\n    queue_type = Execution\n    hasnodes = True\n"
+                f"    max_run = [o:PBS_ALL={seats}]\n    enabled = True\n    started = True\n\n"
+            )
+        yield (
+            f"Queue: {CLOSED_QUEUE}\n    queue_type = Execution\n"
+            "    enabled = False\n    started = False\n\n"
+        )
+
+    def _reservations(self, now: int) -> Iterator[str]:
+        """A course on one node tomorrow, and maintenance of all nodes in three days."""
+        midnight, cpus = now - now % _DAY, SEATS_PER_NODE * self.world.seat_cpus
+        for name, day, hosts in (("R7", 1, self.world.hosts[:1]), ("M8", 3, self.world.hosts)):
+            start = midnight + day * _DAY + 8 * 3600
+            nodes = "+".join(f"({host.name}:ncpus={cpus})" for host in hosts)
+            yield (
+                f"Resv ID: {name}.{self.name}\nReserve_Name = NULL\nReserve_Owner = root@login1\n"
+                "reserve_state = RESV_CONFIRMED\nreserve_substate = 2\n"
+                f"reserve_start = {_date(start)}\nreserve_end = {_date(start + 4 * 3600)}\n"
+                f"reserve_duration = 14400\nqueue = {name}\n"
+                f"Resource_List.ncpus = {cpus * len(hosts)}\nresv_nodes = {nodes}\n\n"
+            )
+
     def _select(self, args: Sequence[str], now: int) -> Iterator[str]:
+        if "R" in args:
+            yield from (f"{job.id}.{self.name}\n" for job in self.world.active(now) if job.started)
+            return
         times = {
             arg[:7]: calendar.timegm(time.strptime(arg[7:], "%Y%m%d%H%M.%S"))
             for arg in args
@@ -99,10 +136,10 @@ class SimulatedPbs(SimulatedTools):
         if job.started:
             host, seat = self.world.seat_of(job)
             used = (
-                f"    resources_used.cput = {_clock(int(job.cpu_used or 0))}\n"
+                f"    resources_used.cput = {clock_text(int(job.cpu_used or 0))}\n"
                 f"    resources_used.mem = {(job.memory_used or 0) >> 10}kb\n"
                 f"    resources_used.ncpus = {job.cpus}\n"
-                f"    resources_used.walltime = {_clock(job.elapsed or 0)}\n"
+                f"    resources_used.walltime = {clock_text(job.elapsed or 0)}\n"
             )
             placed = (
                 f"    exec_host = {host.name}/{seat}*{job.cpus}\n"
@@ -113,9 +150,13 @@ class SimulatedPbs(SimulatedTools):
         if job.ended:
             letter, (substate, status) = "F", _OUTCOMES[job.state]
             end = f"    Exit_status = {status}\n" if job.started else ""
+        if job.reason == "Dependency":
+            placed = f"    depend = afterany:{self._required.id}.{server}@{server}\n"
         project = ""
         if index in ("", "[]"):  # a subjob that never ran is a partial copy of its parent
             end += f"    history_timestamp = {job.ended}\n" if job.ended else ""
+            if job.reason == "Resources":
+                end += f"    estimated.start_time = {_date(job.submitted + job.time_limit)}\n"
             project = f"    project = {job.account}\n    Submit_Host = login1\n"
         return (
             f"Job Id: {job.raw_id}{index}.{server}\n    Job_Name = {name}\n"
@@ -130,7 +171,7 @@ class SimulatedPbs(SimulatedTools):
             + (f"    Resource_List.ngpus = {gpus}\n" if gpus else "")
             + f"    Resource_List.nodect = {job.nodes}\n    Resource_List.place = free\n"
             f"    Resource_List.select = 1:{select}\n"
-            f"    Resource_List.walltime = {_clock(job.time_limit)}\n{started}"
+            f"    Resource_List.walltime = {clock_text(job.time_limit)}\n{started}"
             f"    substate = {substate}\n"
             f"    Variable_List = PBS_O_HOME={home},PBS_O_LANG=C.UTF-8,PBS_O_LOGNAME={job.user},"
             f"PBS_O_PATH=/opt/pbs/bin:/usr/bin:/bin,PBS_O_SHELL=/bin/bash,PBS_O_WORKDIR={home},"
@@ -171,7 +212,3 @@ def _node(node: Node) -> str:
 
 def _date(moment: int) -> str:
     return time.asctime(time.gmtime(moment))
-
-
-def _clock(seconds: int) -> str:
-    return f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"

@@ -26,10 +26,10 @@ class Site:
     def load(self, capture):
         return json.loads((self.captures / capture).read_bytes())
 
-    def prints(self, tool, output):
+    def prints(self, tool, output, when="--json"):
         if isinstance(output, dict):
             output = json.dumps(output, indent=3) + "\n"
-        self.replay.add(tool, output, when="--json")
+        self.replay.add(tool, output, when=when)
 
     def lacks_json(self, suffix=".yaml", jobs="oarstat-full"):
         self.replay.add(

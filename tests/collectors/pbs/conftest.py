@@ -14,4 +14,5 @@ def pbs(replay):
     replay.add("qstat", mixed / "server.txt", when="-Bf")
     replay.add("pbsnodes", mixed / "pbsnodes-av.txt", when="-av")
     replay.add("qselect", FIXTURES / "pbs" / "ended" / "qselect.txt")
+    replay.add("pbs_rstat")
     return Pbs(replay.tools())

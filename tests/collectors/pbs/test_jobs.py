@@ -68,7 +68,7 @@ def test_requests():
 
 
 def test_queued_subjob_has_its_parents_project_but_not_its_start():
-    job = read(MIXED)["11[7]"]
+    job = read(MIXED.replace(b"max_run_subjobs = 3", b"max_run_subjobs = 4"))["11[7]"]
     assert (job.state, job.account, job.started, job.elapsed) == ("pending", "w40", None, 0)
     assert (job.reason, job.reason_text) == ("None", "")
 

@@ -55,7 +55,7 @@ def test_queues_of_nodes():
         ("free", 0, "idle", (0, 8, 0)),
         ("free", -2, "idle", (0, 8, 0)),
         ("job-busy", 8, "allocated", (8, 0, 0)),
-        ("job-exclusive", 2, "allocated", (2, 0, 6)),
+        ("job-exclusive", 2, "allocated", (8, 0, 0)),
         ("offline", 0, "drained", (0, 0, 8)),
         ("offline,job-busy", 8, "draining", (8, 0, 0)),
         ("resv-exclusive", 0, "reserved", (0, 0, 8)),

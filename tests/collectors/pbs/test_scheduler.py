@@ -133,7 +133,7 @@ def test_history_fetches_an_ended_job_once(pbs, replay):
 
 
 def test_history_of_very_many_jobs_some_purged_meanwhile(pbs, replay):
-    ids = [f"{number}[1].{'server.' * 10}org" for number in range(3000)]
+    ids = [f"{number}[1].pbs01.{'domain.' * 10}org" for number in range(3000)]
     replay.add("qselect", "Welcome\n" + "\n".join(ids) + "\n")
     replay.add("qstat", stderr=ERRORS / "unknown-job.stderr", code=153, when="-fw -x")
     replay.add("qstat", ENDED / "finished.txt", when=" 2999[1]")

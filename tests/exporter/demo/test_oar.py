@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 
 from hpc_collectors.errors import UnknownJob
 from hpc_collectors.oar.scheduler import Oar
-from hpc_exporter.demo.oar import SimulatedOar
+from hpc_collectors.records import Selection
+from hpc_exporter.demo.oar import SimulatedOar, is_reservation
 from hpc_exporter.demo.world import World
 
 NOW = 1_798_000_000
@@ -33,7 +34,7 @@ def totals(jobs):
             job.account,
             job.queue,
             state_in_oar(job),
-            job.reason,
+            "Reservation" if is_reservation(job) else job.reason,
             job.started,
             job.ended,
         )
@@ -90,3 +91,17 @@ def test_every_listed_job_can_be_watched():
     with pytest.raises(UnknownJob):
         scheduler.job("1")
     assert (scheduler.info().version, scheduler.advice()) == ("2.5.9", [])
+
+
+def test_reservations_explanations_and_jobs_across_a_moment():
+    world = World(1, 200, SimulatedOar.seat_cpus)
+    scheduler = oar(world, NOW)
+    reserved = {job.id: job.cpus for job in world.active(NOW) if is_reservation(job)}
+    assert {r.name: r.cpus for r in scheduler.reservations().records} == reserved != {}
+    assert scheduler.queue_states().records == []
+    waiting = {job.reason: job for job in scheduler.queue().records if not job.started}
+    assert scheduler.explain(waiting["Reservation"]).expected_start > NOW
+    assert "oarresume" in scheduler.explain(waiting["JobHeldUser"]).remedies[0]
+    moment = NOW - 3600
+    across = [job for job in world.ended(moment, NOW, NOW) if (job.started or NOW) < moment]
+    assert totals(scheduler.history_across(moment, Selection()).records) == totals(across) != {}

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from hpc_collectors.errors import UnknownJob
 from hpc_collectors.pbs.scheduler import Pbs
-from hpc_exporter.demo.pbs import SimulatedPbs
+from hpc_exporter.demo.pbs import CLOSED_QUEUE, SimulatedPbs
 from hpc_exporter.demo.world import QUEUES, World
 
 NOW = 1_800_000_000
@@ -35,7 +35,7 @@ def tally(jobs):
 def test_parsing_gives_back_the_jobs(world, now):
     listing = cluster(world, now).queue()
     assert tally(listing.records) == tally(world.active(now))
-    assert (listing.queues, listing.skipped) == (set(QUEUES), {})
+    assert (listing.queues, listing.skipped) == ({*QUEUES, CLOSED_QUEUE}, {})
 
 
 @given(worlds, moments)
@@ -85,3 +85,26 @@ def test_one_job():
 def test_identity():
     pbs = cluster(World(1, 10))
     assert (pbs.detect(), pbs.info().name, pbs.advice()) == ("beta", "beta", [])
+
+
+def test_queue_states_reservations_and_limits():
+    world = World(1, 100)
+    pbs = cluster(world)
+    states = {queue.name: queue.state for queue in pbs.queue_states().records}
+    assert states == dict.fromkeys(QUEUES, "up") | {CLOSED_QUEUE: "inactive"}
+    assert [(r.kind, r.cpus) for r in pbs.reservations().records] == [
+        ("use", 64),
+        ("maintenance", 640),
+    ]
+    used = Counter()
+    for job in world.active(NOW):
+        if job.started:
+            used.update({(job.user, ""): job.cpus, ("", job.queue): 1})
+    assert {(m.user, m.queue): m.used for m in pbs.limits().records if m.used} == used
+
+
+def test_a_dependency_is_explained():
+    pbs = cluster(World(1, 100))
+    first, *jobs = pbs.queue().records
+    dependent = next(job for job in jobs if job.reason == "Dependency")
+    assert pbs.explain(dependent).details == (f"Job {first.id} must end; it is {first.state}.",)

@@ -1,0 +1,168 @@
+"""Disks, subnets, containers, quotas and reservations on real OAR, against its own database."""
+
+import subprocess
+import time
+
+import pytest
+
+from hpc_collectors.oar.scheduler import Oar
+from hpc_collectors.process import ProcessTools
+from hpc_collectors.records import Request, Selection
+from tests.support.program import eventually
+
+NAP = "sleep 86400"
+FINAL = ("Terminated", "Error")
+RUNNING = "('Running')"
+AS_NOBODY = {tool: ["runuser", "-u", "nobody", "--", tool] for tool in Oar.tool_names}
+PSQL = ("psql", "-Xq", "-v", "ON_ERROR_STOP=1", "-h", "127.0.0.1", "-p", "15432", "-U", "oar")
+BUSY = "SELECT resource_id FROM assigned_resources WHERE assigned_resource_index = 'CURRENT'"
+
+
+@pytest.fixture
+def oar():
+    return Oar(ProcessTools(120, commands=AS_NOBODY))
+
+
+@pytest.fixture
+def lab(oar_lab):
+    """The lab, from which the jobs and resources that a test adds are removed again."""
+    ((last_job, last_resource),) = oar_lab.sql(
+        "SELECT max(job_id), (SELECT max(resource_id) FROM resources) AS last FROM jobs"
+    )
+    yield oar_lab
+    active = f"SELECT job_id FROM jobs WHERE job_id > {last_job} AND state NOT IN {FINAL}"
+    if ids := [str(job_id) for (job_id,) in oar_lab.sql(active)]:
+        oar_lab.run("oardel", *ids, user="root")
+        wait_for(oar_lab, f"job_id > {last_job}", FINAL)
+    change(f"DELETE FROM jobs WHERE job_id > {last_job}")
+    change(f"DELETE FROM resources WHERE resource_id > {last_resource}")
+
+
+def change(statement):
+    subprocess.run([*PSQL, "-c", statement], check=True)
+
+
+def wait_for(lab, jobs, states):
+    def there():
+        assert not lab.sql(
+            f"SELECT job_id, message FROM jobs WHERE {jobs} AND state NOT IN {states}"
+        )
+
+    eventually(there, seconds=180)
+
+
+def free_cores(lab, count):
+    """A filter for cores whose use leaves the best-effort job alone."""
+    rows = lab.sql(f"""SELECT core FROM resources WHERE state = 'Alive' AND drain = 'NO'
+        AND type = 'default' AND resource_id NOT IN ({BUSY}) ORDER BY core LIMIT {count}""")
+    assert len(rows) == count
+    return f"{{core IN ({','.join(str(core) for (core,) in rows)})}}"
+
+
+def queue(oar):
+    return {job.id: job for job in oar.queue().records}
+
+
+def assert_each_core_is_held_once(oar, lab):
+    ((busy,),) = lab.sql(
+        f"SELECT count(*) FROM resources WHERE type = 'default' AND resource_id IN ({BUSY})"
+    )
+    assert sum(job.cpus for job in queue(oar).values() if job.started) == busy
+    assert sum(node.cpus.allocated for node in oar.nodes().records) == busy
+
+
+def test_disks_subnets_and_containers(oar, lab, program_as):
+    change("""INSERT INTO resources (type, network_address, state_num)
+        SELECT CASE WHEN i < 2 THEN 'disk' ELSE 'subnet' END, '', 1 FROM generate_series(0, 9) i""")
+    since = int(time.time())
+    others = "{type='disk'}/resource_id=2+{type='subnet'}/resource_id=8"
+    request = f"{free_cores(lab, 4)}/core=4+{others},walltime=0:20"
+    outer = lab.submit("--project", "nested", "-t", "container", "-l", request, NAP)
+    held = lab.submit("--hold", "-l", f"core=3+{others}", NAP)
+    inside = ("--project", "nested", "-t", f"inner={outer}")
+    inner = lab.submit(*inside, "-l", "core=3,walltime=0:10", NAP)
+    wait_for(lab, f"job_id IN ({outer}, {inner})", RUNNING)
+
+    jobs = queue(oar)
+    found = [(jobs[id_].cpus, jobs[id_].resources) for id_ in (outer, inner, held)]
+    assert found == [(1, 14), (3, 3), (3, 13)]
+    assert oar.job(outer)[0].cpus == 1
+    assert_each_core_is_held_once(oar, lab)
+    program = program_as("nobody")
+    program.configure({"name": "lab", "scheduler": "oar"})
+    assert program.once().total("hpc_jobs_cpus", account="nested") == 4
+
+    lab.run("oardel", inner, outer)
+    wait_for(lab, f"job_id IN ({outer}, {inner})", FINAL)
+    (start, stop), (inner_start, inner_stop) = lab.sql(
+        f"SELECT start_time, stop_time FROM jobs WHERE job_id IN ({outer}, {inner}) ORDER BY job_id"
+    )
+    project = Selection(accounts=frozenset(["nested"]))
+    ended = {job.id: job for job in oar.history_of(since, int(time.time()), project).records}
+    assert ended.keys() == {outer, inner}
+    left = 4 - 3 * (min(stop, inner_stop) - inner_start) / (stop - start)
+    assert abs(ended[outer].cpus - left) <= 0.5 and ended[inner].cpus == 3
+    assert outer in {job.id for job in oar.history_across(start + 1, project).records}
+    assert oar.history_across(start, project).records == []
+
+
+def test_why_jobs_wait(oar, lab):
+    capped = lab.submit("--project", "capped", "-l", "core=3,walltime=0:10", NAP)
+    seized = lab.submit("-l", "host=6,walltime=1", NAP)
+    lab.run("oarhold", seized, user="root")
+    wait_for(lab, f"job_id = {seized}", "('Hold')")
+
+    def reasons():
+        jobs = queue(oar)
+        assert (jobs[capped].reason, jobs[seized].reason) == ("Limit", "JobHeldAdmin")
+        return jobs
+
+    jobs = eventually(reasons, seconds=180)
+    quota = oar.explain(jobs[capped])
+    assert quota.cause == "The job would pass the quota for project capped and each user."
+    assert quota.details[0] == "The quota is 2 resources; with this job there would be 3."
+    assert quota.never_starts
+    assert "held by root" in oar.explain(jobs[seized]).cause
+
+    ((after, required),) = lab.sql("SELECT job_id, job_id_required FROM job_dependencies")
+
+    def is_planned_after_its_dependency():  # the plan is rewritten at each pass
+        found = oar.explain(jobs[str(after)])
+        assert found.details == (f"Job {required} must end; it is running.",)
+        assert [(found.expected_start,)] == lab.sql(f"""SELECT start_time
+            FROM gantt_jobs_predictions_visu JOIN moldable_job_descriptions moldable
+            ON gantt_jobs_predictions_visu.moldable_job_id = moldable_id
+            WHERE moldable.moldable_job_id = {after}""")
+
+    eventually(is_planned_after_its_dependency)
+
+
+def test_a_stopped_queue(oar, oar_lab):
+    assert oar.queue_states().records == []
+    (job,) = oar.job(oar_lab.job_id("moldable-waiting"))
+    oar_lab.run("/usr/sbin/oarnotify", "-d", "long", user="root")
+    try:
+        assert [(queue.name, queue.state) for queue in oar.queue_states().records] == [
+            ("long", "down")
+        ]
+        assert oar.explain(job).cause == "Queue long is stopped: it starts no jobs."
+    finally:
+        oar_lab.run("/usr/sbin/oarnotify", "-e", "long", user="root")
+
+
+def test_reservations(oar, oar_lab):
+    ((job_id, start),) = oar_lab.sql(
+        "SELECT job_id, start_time FROM jobs WHERE reservation = 'Scheduled'"
+    )
+    (found,) = oar.reservations().records
+    assert (found.name, found.start, found.end) == (str(job_id), start, start + 7200)
+    assert (found.cpus, len(found.hosts)) == (8, 1)
+    assert oar.explain(oar.job(found.name)[0]).expected_start == start
+
+
+def test_oarsub_takes_the_suggested_options(oar, lab):
+    (job,) = oar.job(lab.job_id("ended"))
+    options = Oar.request_options(job, Request(cpus=4, nodes=2, time_limit=5400))
+    job_id = lab.submit("--hold", *options.split(), NAP)
+    ((message,),) = lab.sql(f"SELECT message FROM jobs WHERE job_id = {job_id}")
+    assert message.startswith("R=4,W=1:30:0,")
