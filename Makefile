@@ -1,13 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-system lint format generate bench
+PACKAGED := $(shell find README.md pyproject.toml collectors exporter deploy docs grafana \
+	-name __pycache__ -prune -o -print)
+
+.PHONY: demo test test-pythons test-system lint format generate bench dist lock
 
 demo: .venv/runtime
 	$(BIN)/hpc-exporter serve --demo
 
 test: .venv/dev
 	$(BIN)/pytest -q -n 2
+
+# The unit tests on the oldest Python that we support, and on the newest. Needs micromamba.
+test-pythons: .venv-3.10/dev .venv-newest/dev
+	for venv in $(^D); do $$venv/bin/python -V && $$venv/bin/pytest -q -n 2 || exit; done
 
 # Needs root, and changes the machine: use a throw-away one.
 test-system: .venv/dev
@@ -34,6 +41,16 @@ bench: .venv/dev
 	tests/system/lab/install-packages
 	$(BIN)/python -m tests.bench $(ONLY)
 
+# The .deb, the .rpm and the tarball. docs/install.md says what this needs.
+dist: dist/SHA256SUMS
+
+dist/SHA256SUMS: $(PACKAGED)
+	$(PYTHON) -B deploy/packages/build.py
+
+# Moves the versions that the packages bundle to the newest.
+lock:
+	deploy/packages/lock
+
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
@@ -44,3 +61,11 @@ $(BIN)/pip:
 .venv/dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install -q --disable-pip-version-check -e '.[dev]'
 	touch $@ .venv/runtime
+
+.venv-3.10/dev: WANTED := python=3.10
+.venv-newest/dev: WANTED := python>=3.15
+.venv-%/dev: pyproject.toml
+	rm -rf $(@D)
+	micromamba create -qy -p $(CURDIR)/$(@D) -c conda-forge --override-channels '$(WANTED)' pip
+	$(@D)/bin/pip install -q --disable-pip-version-check --root-user-action=ignore -e '.[dev]'
+	touch $@
