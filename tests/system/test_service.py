@@ -1,21 +1,20 @@
 """The install script, the unit and the sudoers file, on real Slurm and OAR.
 
-systemd does not run here. Its unit is verified, and its commands are run as it would run them.
+These labs run outside systemd, so the unit's command is run as systemd would run it.
+test_systemd.py has the tests under systemd itself.
 """
 
 import json
-import pwd
 import re
 import shutil
 import subprocess
-from collections import Counter
 from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
 from tests.support.program import eventually
-from tests.system.service import DEPLOY, USER, Service, next_notice
+from tests.system.service import DEPLOY, USER, Service
 
 SLURM = {"name": "lab", "scheduler": "slurm", "interval": "1s"}
 THROUGH_SUDO = SLURM | {"commands": {"sstat": ["sudo", "-n", "/usr/bin/sstat"]}}
@@ -33,7 +32,7 @@ def first_install(open_folder):
     service = Service(open_folder())
     try:
         service.script()
-        yield service, service.systemctl_calls, service.config_file.read_text()
+        yield service, service.config_file.read_text()
     finally:
         service.script("purge")
 
@@ -67,13 +66,8 @@ def run(*argv):
     return subprocess.run(argv, cwd="/", capture_output=True, text=True)
 
 
-def slurm_jobs(lab):
-    return Counter(lab.run("squeue", "-ahr", "-o%u").split())
-
-
-def test_a_first_install_starts_the_service_with_the_example_config(first_install):
-    service, calls, config = first_install
-    assert calls == ["daemon-reload", "enable --now hpc-exporter"]
+def test_a_first_install_has_the_example_config_and_belongs_to_root(first_install):
+    service, config = first_install
     assert config == (DEPLOY / "config.example.yml").read_text()
     assert (service.state.owner(), service.state.stat().st_mode & 0o777) == (USER, 0o750)
     assert [path for path in service.program.rglob("*") if path.lstat().st_uid] == []
@@ -101,33 +95,6 @@ def test_systemd_accepts_the_unit_and_rates_the_drop_in_tighter(service):
     assert {"NoNewPrivileges=", "PrivateDevices="} <= protections() - default
 
 
-@pytest.mark.parametrize("tight", [False, True])
-def test_the_unit_serves_slurm_reloads_and_stops(service, slurm_lab, tight):
-    if tight:
-        service.tighten()
-    service.configure(env=slurm_lab.env)  # no cluster is named, as after a first install
-    with service.running() as daemon:
-        assert next_notice(daemon) == "READY=1"
-        assert daemon.get("/-/healthy")[0] == 200
-        assert [daemon.notices.recv(100) for _ in range(2)] == [b"WATCHDOG=1"] * 2
-        status = Path(f"/proc/{daemon.process.pid}/status").read_text()
-        assert f"Uid:\t{pwd.getpwnam(USER).pw_uid}\t" in status
-        assert f"NoNewPrivs:\t{tight:d}" in status
-        eventually(lambda: daemon.scrape().by("hpc_jobs", "user", cluster="lab"))
-
-        service.configure(SLURM | {"name": "renamed"}, env=slurm_lab.env)
-        service.reload(daemon)
-        assert [next_notice(daemon), next_notice(daemon)] == ["RELOADING=1", "READY=1"]
-        eventually(
-            lambda: (
-                daemon.scrape().by("hpc_jobs", "user", cluster="renamed") == slurm_jobs(slurm_lab)
-            )
-        )
-        assert daemon.stop() == 0
-        assert next_notice(daemon) == "STOPPING=1"
-    assert {file.owner() for file in service.state.iterdir()} == {USER}
-
-
 def test_check_takes_the_user_from_a_drop_in_and_reads_quoted_variables(service, slurm_lab):
     service.configure(SLURM, env={"SLURM_CONF": f'"{slurm_lab.conf}"'})
     service.drop_in.parent.mkdir(parents=True, exist_ok=True)
@@ -135,18 +102,10 @@ def test_check_takes_the_user_from_a_drop_in_and_reads_quoted_variables(service,
     assert re.search(r"ok +usage", service.script("check"))
 
 
-def test_a_wrong_config_is_not_restarted(service):
-    service.configure(SLURM | {"interval": "soon"})
-    with service.running() as daemon:
-        assert str(daemon.process.wait(60)) == service.unit["RestartPreventExitStatus"]
-    assert "clusters[0].interval" in daemon.log
-
-
 def test_oar_works_under_the_default_unit_and_not_under_the_drop_in(service, oar_lab):
     service.configure(OAR)
     query = "SELECT job_user, count(*) FROM jobs WHERE state = 'Running' GROUP BY 1"
     with service.running() as daemon:
-        assert next_notice(daemon) == "READY=1"
         eventually(
             lambda: (
                 daemon.scrape().by("hpc_jobs", "user", state="running") == dict(oar_lab.sql(query))
@@ -214,37 +173,3 @@ def test_an_upgrade_that_cannot_read_the_config_changes_nothing(service):
     before = service.command.resolve(), set(service.program.iterdir())
     assert "intervall" in service.script(code=1)
     assert (service.command.resolve(), set(service.program.iterdir())) == before
-    assert service.systemctl_calls == []
-
-
-def test_upgrade_and_uninstall_keep_config_and_state_and_purge_removes_them(service):
-    """This one ends the installation, so it comes last."""
-
-    def kept():
-        files = [service.config_file, service.environment_file, *service.state.iterdir()]
-        return {file: (file.owner(), file.read_bytes()) for file in files}
-
-    service.configure(SLURM)
-    (service.state / "precious").write_text("state")
-    (service.program / "release-older").mkdir()
-    before, release = kept(), (service.program / "current").resolve()
-    service.script()
-    assert service.systemctl_calls == ["daemon-reload", "try-restart hpc-exporter"]
-    new_release = (service.program / "current").resolve()
-    assert new_release != release
-    assert set(service.program.glob("release-*")) == {release, new_release}
-    assert run(service.command, "--version").returncode == 0
-    assert kept() == before
-
-    granted = service.root / "etc/sudoers.d/hpc-exporter"
-    granted.parent.mkdir()
-    shutil.copy(DEPLOY / "sudoers", granted)
-    service.script("uninstall")
-    assert service.systemctl_calls == ["disable --now hpc-exporter", "daemon-reload"]
-    for path in (service.program, service.command, service.unit_file, granted):
-        assert not path.exists() and not path.is_symlink()
-    assert kept() == before
-
-    service.script("purge")
-    assert not service.config_file.parent.exists() and not service.state.exists()
-    assert run("id", USER).returncode == 1

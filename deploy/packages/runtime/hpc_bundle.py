@@ -31,5 +31,6 @@ def _restore_locale_variable() -> None:
 ssl.SSLContext.set_default_verify_paths = _trust_the_system
 with contextlib.suppress(OSError):
     _restore_locale_variable()
-del sys.argv[:2]  # leaves the launcher's name as it was called, and the arguments
-sys.exit(main())
+if __name__ == "__main__":
+    del sys.argv[:2]  # leaves the launcher's name as it was called, and the arguments
+    sys.exit(main())
