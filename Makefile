@@ -18,8 +18,7 @@ test-pythons: .venv-3.10/dev .venv-newest/dev
 
 # Needs root, and changes the machine: use a throw-away one.
 test-system: .venv/dev
-	tests/system/lab/install-packages
-	$(BIN)/pytest -q --durations=10 tests/system
+	tests/system/run
 
 lint: .venv/dev
 	$(BIN)/ruff check

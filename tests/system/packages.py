@@ -3,20 +3,18 @@
 import subprocess
 from pathlib import Path
 
+from tests.system.locks import machine_lock
+
 CHECKOUT = Path(__file__).parents[2]
-DIST = CHECKOUT / "dist"
 
 
 def build():
-    """Builds what is out of date. The lock is for tests that run side by side."""
-    done = subprocess.run(
-        ["flock", CHECKOUT / "Makefile", "make", "-C", CHECKOUT, "dist"],
-        capture_output=True,
-        text=True,
-    )
+    """Builds the packages if they are out of date."""
+    with machine_lock("dist"):
+        done = subprocess.run(["make", "dist"], cwd=CHECKOUT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
 
 
 def package(suffix):
-    (file,) = DIST.glob(f"hpc-exporter*.{suffix}")
+    (file,) = CHECKOUT.glob(f"dist/hpc-exporter*.{suffix}")
     return file

@@ -59,7 +59,7 @@ class Machine:
         self.path(name).write_text(text)
 
     def apt_install(self, *words, code=0):
-        options = "-y --no-install-recommends -o Dpkg::Options::=--force-unsafe-io"
+        options = "-y --no-install-recommends"
         command = f"DEBIAN_FRONTEND=noninteractive apt-get install {options} {' '.join(words)}"
         return self.sh(command, code)
 

@@ -17,6 +17,8 @@ from tests.support.scrape import Scrape
 from tests.system import packages
 from tests.system.packages import CHECKOUT
 
+pytestmark = pytest.mark.timeout(1200)  # a test may have to wait for `make dist`
+
 
 def output(*argv, **options):
     done = subprocess.run(argv, capture_output=True, text=True, **options)

@@ -38,7 +38,7 @@ def run(args):
 
 
 @pytest.fixture(scope="module")
-def lab(tmp_path_factory):
+def systemd_lab(tmp_path_factory):
     folder = tmp_path_factory.mktemp("systemd")
     with booted(folder) as machine:
         yield machine
@@ -46,9 +46,9 @@ def lab(tmp_path_factory):
 
 
 @pytest.fixture
-def machine(lab):
-    yield lab
-    lab.clean_up()
+def machine(systemd_lab):
+    yield systemd_lab
+    systemd_lab.clean_up()
 
 
 @pytest.fixture
@@ -158,7 +158,7 @@ def test_the_drop_in_leaves_only_the_state_folder_and_tmp_writable(packaged):
 def test_sstat_through_sudo_leaves_no_lines_in_the_journal(packaged):
     packaged.sh(GRANT)
     configure(packaged, THROUGH_SUDO)
-    eventually(lambda: packaged.scrape().total("hpc_running_memory_used_bytes"))
+    eventually(lambda: packaged.scrape().total("hpc_running_cpu_measured_seconds"))
     assert re.search(r"ok +usage", packaged.sh("hpc-exporter check-service"))
     assert packaged.journal("-t sudo") == ""
 
