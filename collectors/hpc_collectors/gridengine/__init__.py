@@ -1,0 +1,1 @@
+"""Grid Engine and its descendants, through qstat, qhost, qconf and the accounting file."""

@@ -1,0 +1,105 @@
+"""Finds one job, whether it is in the queue, in the accounting file or between the two."""
+
+import re
+import time
+
+from msgspec.structs import replace
+
+from hpc_collectors.errors import NotApplicable, UnknownJob
+from hpc_collectors.gridengine import active, values
+from hpc_collectors.gridengine.client import Client
+from hpc_collectors.gridengine.details import read_details
+from hpc_collectors.gridengine.history import History
+from hpc_collectors.gridengine.site import Site
+from hpc_collectors.records import Job
+
+_JOB_ID = re.compile(r"([1-9]\d{0,17})(?:\.(\d{1,10}(?:-\d{1,10}(?::[1-9]\d{0,9})?)?))?", re.ASCII)
+_DAY = 86400
+_SEARCHED_DAYS = 35
+_SEARCHED_SECONDS = (3600, _DAY, 7 * _DAY, _SEARCHED_DAYS * _DAY)
+_RECORD_DELAY_SECONDS = 120  # qmaster writes its accounts every 15 s by default
+
+
+class Lookup:
+    def __init__(self, client: Client, history: History) -> None:
+        self._client = client
+        self._history = history
+        self._number = ""
+        # Of that job: its tasks that were seen running, and when; those that have ended.
+        self._started: dict[str, tuple[Job, float]] = {}
+        self._ended: dict[str, Job] = {}
+        self._read_to = 0
+
+    def find(self, job_id: str, site: Site) -> list[Job]:
+        # qstat would take anything else for an option, or for a pattern of names.
+        if not (match := _JOB_ID.fullmatch(job_id)):
+            raise UnknownJob(f"{job_id!r} is not a Grid Engine job id, such as 123 or 123.4")
+        number, tasks = match.groups()
+        if number != self._number:
+            self._number, self._started, self._ended, self._read_to = number, {}, {}, 0
+        details = read_details(self._client, [number]).get(number)
+        queued = active.list_one(self._client, site, number, details) if details else []
+        if not queued or queued[0].array_id:
+            self._read_ended(site, details.submitted if details else None)
+        jobs = self._with_ended(queued)
+        if tasks:
+            jobs = [part for job in jobs if (part := _tasks_of(job, values.tasks(tasks)[0]))]
+        if not jobs:
+            raise UnknownJob(
+                f"Grid Engine has no job {job_id}: it does not exist, was deleted before it "
+                f"started, has only just ended, or ended over {_SEARCHED_DAYS} days ago"
+            )
+        return jobs
+
+    def _read_ended(self, site: Site, submitted: int | None) -> None:
+        now = int(time.time())
+
+        def since(start: int) -> list[Job]:
+            return self._history.between(start, now, site, int(self._number)).records
+
+        try:
+            if self._read_to:
+                runs = since(self._read_to - _SEARCHED_SECONDS[0])
+            elif submitted:
+                runs = since(submitted)
+            else:
+                runs = next(filter(None, (since(now - span) for span in _SEARCHED_SECONDS)), [])
+                # An array has earlier tasks, and a parallel job may have.
+                if runs and (runs[-1].array_id or runs[-1].cpu_used is None):
+                    runs = since(runs[-1].submitted or runs[-1].ended or now)
+        except NotApplicable:
+            return
+        self._read_to = now
+        self._ended.update((job.id, job) for job in runs)  # the last run of each task
+
+    def _with_ended(self, queued: list[Job]) -> list[Job]:
+        now = time.monotonic()
+        self._started.update((job.id, (job, now)) for job in queued if job.started)
+        jobs = {id_: job for id_, job in self._ended.items() if not _waits(job, queued)}
+        for job_id, (job, seen) in self._started.items():
+            ended = jobs[job_id].ended or 0 if job_id in jobs else 0
+            is_recorded = ended >= (job.started or 0)
+            if not is_recorded and now - seen < _RECORD_DELAY_SECONDS and not _waits(job, queued):
+                jobs[job_id] = replace(job, state="completing")
+        return list((jobs | {job.id: job for job in queued}).values())
+
+
+def _numbers(job: Job) -> list[range]:
+    return values.tasks(job.id.partition(".")[2] or "1")
+
+
+def _waits(task: Job, queued: list[Job]) -> bool:
+    """Whether a task that has run is back among those that wait."""
+    number = _numbers(task)[0].start
+    return any(number in each for job in queued if not job.started for each in _numbers(job))
+
+
+def _tasks_of(job: Job, wanted: range) -> Job | None:
+    if not job.array_id:
+        return None
+    if len(wanted) == 1:
+        job_id = f"{job.array_id}.{wanted.start}"
+        is_there = any(wanted.start in each for each in _numbers(job))
+        return replace(job, id=job_id, raw_id=job_id, count=1) if is_there else None
+    count = sum(number in wanted for each in _numbers(job) for number in each)
+    return replace(job, count=count) if count else None

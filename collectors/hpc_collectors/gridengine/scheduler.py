@@ -1,0 +1,129 @@
+"""What the exporter asks of a Grid Engine cluster."""
+
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from hpc_collectors import streams
+from hpc_collectors.errors import CollectionError, CommandFailed, NotApplicable
+from hpc_collectors.gridengine import active, advice, files, hosts, policies, reasons, requests
+from hpc_collectors.gridengine.client import Client, GridEngineSettings
+from hpc_collectors.gridengine.details import Details, read_details
+from hpc_collectors.gridengine.history import History
+from hpc_collectors.gridengine.lookup import Lookup
+from hpc_collectors.gridengine.site import Attributes, Site, attributes, read_capacities, read_site
+from hpc_collectors.policies import Explanation, Limit, QueueState, Reservation
+from hpc_collectors.records import Advice, Identity, Job, Listing, Node, Request, Usage
+from hpc_collectors.scheduler import Scheduler
+from hpc_collectors.tools import Tools
+
+_KEEP_SITE_SECONDS = 600
+
+
+class GridEngine(Scheduler):
+    name = "gridengine"
+    tool_names = ("qstat", "qhost", "qconf", "qquota", "qrstat", "sh")
+    settings_type = GridEngineSettings
+    settings: GridEngineSettings
+
+    def __init__(self, tools: Tools, settings: Any = None) -> None:
+        super().__init__(tools, settings)
+        self._client = Client(tools, self.settings)
+        self._history = History(self._client)
+        self._lookup = Lookup(self._client, self._history)
+        self._known_site: Site | None = None
+        self._site_read_at = 0.0
+        self._capacities: dict[str, Attributes] = {}
+
+    @property
+    def collectors(self) -> tuple[str, ...]:
+        return (*super().collectors, "usage", "queue_states", "limits", "reservations")
+
+    def detect(self) -> str | None:
+        # PBS has a qstat too, but no qhost.
+        if not (self.tools.has("qhost") and self.tools.has("qstat")):
+            return None
+        try:
+            self._client.version()
+        except CollectionError as error:
+            if isinstance(error, CommandFailed) and "SGE_ROOT" in error.stderr:
+                raise
+            return None
+        return self._cluster_name()
+
+    def info(self) -> Identity:
+        self._known_site = None  # so that qmaster has to answer
+        return Identity(self._cluster_name(), self._site().version)
+
+    def queue(self) -> Listing[Job]:
+        return active.list_all(self._client, self._site())
+
+    def usage(self, jobs: Sequence[Job], age: float) -> Listing[Usage]:
+        return active.usage(self._client, self._site(), jobs, age)
+
+    def nodes(self) -> Listing[Node]:
+        site, found = self._site(), self._hosts()
+        new = [host.name for host in found.records if host.name not in self._capacities]
+        self._capacities |= read_capacities(self._client, new)
+        return hosts.nodes(found, self._capacities, active.list_started(self._client, site), site)
+
+    def queue_states(self) -> Listing[QueueState]:
+        return hosts.queue_states(self._hosts(), self._site())
+
+    def history(self, start: int, end: int) -> Listing[Job]:
+        try:
+            site = self._site()
+        except CollectionError:  # the file can be read while qmaster is down
+            if self._known_site is None:
+                raise
+            site = self._known_site
+        if not site.keeps_accounts:
+            raise NotApplicable("; ".join(advice.NO_ACCOUNTING))
+        return self._history.between(start, end, site)
+
+    def history_kept(self) -> int | None:
+        oldest = self._history.oldest_since_rotation()
+        return None if oldest is None else int(time.time()) - oldest
+
+    def job(self, job_id: str) -> list[Job]:
+        return self._lookup.find(job_id, self._site())
+
+    def limits(self) -> Listing[Limit]:
+        site = self._site()
+        args = ["-xml", "-u", "*"]
+        return self._client.run("qquota", args, lambda out: policies.parse_quotas(out, site))
+
+    def reservations(self) -> Listing[Reservation]:
+        listing = self._client.run("qrstat", ["-xml", "-u", "*"], policies.parse_reservations)
+        if not listing.records:
+            return listing
+        ids = ",".join(each.name for each in listing.records)
+        with suppress(CommandFailed):  # one of them has just ended
+            return self._client.run("qrstat", ["-xml", "-ar", ids], policies.parse_reservations)
+        return listing
+
+    def explain(self, job: Job) -> Explanation:
+        number = active.number_of(job)
+        return reasons.explain(job, read_details(self._client, [number]).get(number, Details()))
+
+    @classmethod
+    def request_options(cls, job: Job, request: Request) -> str | None:
+        return requests.options(job, request)
+
+    def advice(self) -> list[Advice]:
+        scheduling = attributes(self._client.run("qconf", ["-ssconf"], streams.text))
+        found = files.list_files(self._client)[1]
+        return list(advice.advice(self._site(), self.settings, scheduling, found))
+
+    def _site(self) -> Site:
+        if self._known_site is None or time.monotonic() - self._site_read_at > _KEEP_SITE_SECONDS:
+            self._known_site, self._site_read_at = read_site(self._client), time.monotonic()
+            self._capacities = {}
+        return self._known_site
+
+    def _hosts(self) -> Listing[hosts.Host]:
+        return self._client.run("qhost", ["-xml", "-q"], hosts.parse_hosts)
+
+    def _cluster_name(self) -> str:
+        return files.cluster_name(self._client)[:64] or self.name

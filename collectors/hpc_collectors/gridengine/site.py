@@ -1,0 +1,139 @@
+"""How a site has set Grid Engine up, as far as that changes what a job's figures mean."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from hpc_collectors import streams
+from hpc_collectors.errors import CommandFailed, Unreadable
+from hpc_collectors.gridengine import values
+from hpc_collectors.gridengine.client import Client
+
+Attributes = dict[str, str]
+
+_ATTRIBUTE = re.compile(r"^(\w+)[ \t]+(.*)", re.MULTILINE)
+_NAME = re.compile(r"^\w\S*$", re.MULTILINE)
+_CONTINUATION = re.compile(r"\\\n\s*")
+_RESOURCE = re.compile(
+    r"^(?P<name>[^#\s]\S*) +(?P<shortcut>\S+) +[A-Z]+ +\S+ +(?:YES|NO|FORCED) +"
+    r"(?P<consumable>[A-Z]+) +(?P<default>\S+)",
+    re.MULTILINE,
+)
+_NONE_DEFINED = re.compile(r"^no .* defined|No cluster queue or queue instance matches", re.M)
+_UNRESOLVED_HOST = re.compile(r'''(?:can't resolve hostname|resolving host) "([^"]+)"''')
+_CAPACITY = re.compile(r"([\w.-]+)=([^,\s(]+)")
+_HOSTS_PER_CALL = 500
+
+
+class Resource(NamedTuple):
+    """A line of `qconf -sc`."""
+
+    name: str
+    shortcut: str
+    consumable: str  # NO, YES (per slot), JOB or HOST
+    default: str
+
+
+class ParallelEnvironment(NamedTuple):
+    one_host: bool
+    any_size: bool  # its allocation rule is not a fixed number of slots per host
+    sees_tasks: bool  # Grid Engine starts, and so measures, the processes on other hosts
+    one_record: bool  # their use is added to the job's own accounting record
+
+
+@dataclass(frozen=True, eq=False)
+class Site:
+    version: str
+    memory: Resource | None
+    gpu: Resource | None
+    resources: Sequence[Resource]
+    environments: Mapping[str, ParallelEnvironment]
+    queues: Mapping[str, Attributes]
+    configuration: Attributes
+
+    def reports_reserved_use(self, where: str) -> bool:
+        """Whether what jobs reserve passes for their use: in `ACCT`, or in qstat (`SHARETREE`)."""
+        flags = self.configuration.get("execd_params", "").upper().replace(",", " ").split()
+        return any(f"{where}_RESERVED_USAGE{value}" in flags for value in ("", "=TRUE", "=1"))
+
+    @property
+    def keeps_accounts(self) -> bool:
+        return "accounting=false" not in self.configuration.get("reporting_params", "").lower()
+
+    def queue_limits(self, queue: str, name: str) -> set[float | None]:
+        """The queue's values of a limit, of which its hosts may have several; None is no limit."""
+        parts = self.queues.get(queue, {}).get(name, "").split(",")
+        return {values.finite(part.rpartition("=")[2].strip("] ")) for part in parts}
+
+
+def read_site(client: Client) -> Site:
+    version = client.version()
+    resources = client.run("qconf", ["-sc"], parse_resources)
+    by_name = {name: each for each in resources for name in (each.shortcut, each.name)}
+    names = _NAME.findall(_qconf(client, "-spl"))
+    shown = _qconf(client, *(word for name in names for word in ("-sp", name))) if names else ""
+    return Site(
+        version=version,
+        memory=by_name.get(client.settings.memory_resource),
+        gpu=by_name.get(client.settings.gpu_resource),
+        resources=resources,
+        environments={each["pe_name"]: _environment(each) for each in objects(shown, "pe_name")},
+        queues={each["qname"]: each for each in objects(_qconf(client, "-sq", "*"), "qname")},
+        configuration=attributes(_qconf(client, "-sconf")),
+    )
+
+
+def read_capacities(client: Client, hosts: Sequence[str]) -> dict[str, Attributes]:
+    """Each host's `complex_values`. qhost tells only what is left of them, and rounds that."""
+    found: dict[str, Attributes] = {host: {} for host in hosts}
+    waiting = list(hosts)
+    while batch := waiting[:_HOSTS_PER_CALL]:
+        try:
+            shown = _qconf(client, *(word for host in batch for word in ("-se", host)))
+        except CommandFailed as error:
+            # A retired host that has left the DNS must not hide all the others.
+            if not (retired := set(_UNRESOLVED_HOST.findall(error.stderr)).intersection(batch)):
+                raise
+            waiting = [host for host in waiting if host not in retired]
+            continue
+        for host in objects(shown, "hostname"):
+            found[host["hostname"]] = dict(_CAPACITY.findall(host.get("complex_values", "")))
+        del waiting[: len(batch)]
+    return found
+
+
+def parse_resources(chunks: Iterable[bytes]) -> list[Resource]:
+    found = [Resource(**match.groupdict()) for match in _RESOURCE.finditer(streams.text(chunks))]
+    if not found:
+        raise Unreadable("-sc lists no resources")
+    return found
+
+
+def attributes(text: str) -> Attributes:
+    return {key: value.strip() for key, value in _ATTRIBUTE.findall(_CONTINUATION.sub("", text))}
+
+
+def objects(text: str, first_key: str) -> Iterator[Attributes]:
+    """qconf prints one object after another, with nothing between them."""
+    for part in re.split(rf"^(?={first_key}[ \t])", text, flags=re.MULTILINE)[1:]:
+        yield attributes(part)
+
+
+def _environment(shown: Attributes) -> ParallelEnvironment:
+    rule = shown.get("allocation_rule", "")
+    return ParallelEnvironment(
+        one_host=rule == "$pe_slots",
+        any_size=rule.startswith("$"),
+        sees_tasks=shown.get("control_slaves") == "TRUE",
+        one_record=shown.get("accounting_summary") == "TRUE",
+    )
+
+
+def _qconf(client: Client, *args: str) -> str:
+    try:
+        return client.run("qconf", args, streams.text)
+    except CommandFailed as error:
+        if _NONE_DEFINED.search(error.stderr):  # an empty list is an error to qconf
+            return ""
+        raise
