@@ -140,3 +140,9 @@ def test_request_options(changes, request_, options):
     fields = {"account": "", "cpus": 8, "resources": 8, "nodes": 2, "time_limit": 30 * 3600}
     job = Job(id="1", raw_id="1", user="ann", queue="q", state="running", **fields | changes)
     assert Oar.request_options(job, request_) == options
+
+
+def test_a_reserved_container_is_used_by_the_jobs_inside_it(site):
+    container, guest = nested(site, "container", "inner=1", reservation="Scheduled")
+    site.prints("oarstat", guest | container)
+    assert {number: job.reservation for number, job in site.queue().items()} == {1: "", 2: "1"}
