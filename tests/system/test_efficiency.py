@@ -102,19 +102,20 @@ def elapsed(lab, job):
 
 
 def live_use(lab, job):
-    """CPU seconds of live and ended steps, and the memory of the largest live step."""
+    """CPU seconds of live and ended steps, and the memory of the live steps together."""
     live = lab.rows("sstat", "-anP", "--noconvert", "-j", job, "-o", "TRESUsageInTot,MaxRSS,NTasks")
     ended = lab.rows("sacct", "-nP", "-j", job, "-o", "JobID,State,TotalCPU")
     cpu = sum(seconds(tres(usage, "cpu")) for usage, _, _ in live)
     cpu += sum(seconds(t) for step, state, t in ended if "." in step and state == "COMPLETED")
-    return cpu, max(int(largest) * int(tasks) for _, largest, tasks in live)
+    return cpu, sum(int(largest) * int(tasks) for _, largest, tasks in live)
 
 
 def final_use(lab, job):
-    """CPU and memory efficiency as seff works them out."""
+    """CPU and memory efficiency as seff has them, but with the batch script's memory added in."""
     fields = "TotalCPU,CPUTimeRAW,AllocTRES,TRESUsageInTot"
-    whole, *steps = lab.rows("sacct", "-nP", "--noconvert", "-j", job, "-o", fields)
-    peak = max(int(tres(step[3], "mem")) for step in steps if "mem=" in step[3])
+    whole, batch, *steps = lab.rows("sacct", "-nP", "--noconvert", "-j", job, "-o", fields)
+    peak = max((int(tres(step[3], "mem")) for step in steps if "mem=" in step[3]), default=0)
+    peak += int(tres(batch[3], "mem"))  # it runs beside each of the steps, which follow each other
     return seconds(whole[0]) / int(whole[1]), peak / (int(tres(whole[2], "mem").rstrip("M")) * MIB)
 
 

@@ -64,6 +64,7 @@ def await_finished(daemon, account, **states):
 
 
 @on_one_release
+@pytest.mark.timeout(900)  # it starts the program 100 times, beside other workers' tests
 def test_kill_9_at_100_moments_while_jobs_finish(exporter, slurm_lab, account):
     lab, chance = slurm_lab, random.Random(9)
     exporter.configure(LAB | {"azure": AZURE}, new_series_delay="0s")

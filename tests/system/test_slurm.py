@@ -88,12 +88,13 @@ def test_prometheus_agrees_with_slurm_through_an_outage(exporter, slurm_lab, pro
         assert server.value('sum(hpc_jobs_memory_bytes{state=~"running|suspended"})') == held
 
     def the_rest_agrees():
-        # What lab/slurm-lab's load asks for; its shards are no GPUs.
+        # What lab/slurm-lab's load asks for. Its shards are no whole GPU, but keep one from idling.
         running = {"a100": 2, "v100": 1, "1g.5gb": 1}
         assert (
             server.by('sum by (gpu_type) (hpc_jobs_gpus{state="running"})', "gpu_type") == running
         )
-        assert server.by('hpc_nodes_gpus{state="allocated"}', "gpu_type") == running
+        in_use = running | {"1g.5gb": 2}
+        assert server.by('hpc_nodes_gpus{state="allocated"}', "gpu_type") == in_use
         assert server.by('hpc_jobs_gpus{state="pending"}', "gpu_type") == {"a100": 2, "": 4}
         assert server.value('hpc_node_unavailable{node="broken1",reason="disk | failed"}') == 1
         reasons = Counter(lab.run("squeue", "-ahr", "-tPD", "-o%r").splitlines())
@@ -166,7 +167,9 @@ def test_a_drained_node_with_a_long_name(exporter, slurm_lab):
         shown = scrape.by("hpc_node_unavailable", "state", "reason", node=SPARE_NODE)
         assert shown == {("draining", reason): 1}
         assert scrape.total("hpc_queue_cpus", queue="spare", state="idle") == 0
-        assert scrape.total("hpc_nodes_gpus", gpu_type="1g.5gb", state="unavailable") == 1
+        # Jobs still run on both of its GPUs: one is held whole, and the other is shared out.
+        assert scrape.total("hpc_nodes_gpus", gpu_type="1g.5gb", state="allocated") == 2
+        assert scrape.total("hpc_nodes_gpus", gpu_type="1g.5gb", state="unavailable") == 0
 
     def is_back():
         if "drain" in slurm_lab.run("sinfo", "-h", "-n", SPARE_NODE, "-o%T"):
