@@ -1,4 +1,7 @@
 import signal
+import sqlite3
+from contextlib import suppress
+from unittest.mock import patch
 
 import pytest
 from hypothesis import settings
@@ -24,6 +27,21 @@ def replay(tmp_path):
 def own_state_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "xdg"))
     monkeypatch.delenv("STATE_DIRECTORY", raising=False)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def no_waiting_for_the_disk():
+    """Only a power cut would show the difference, and the tests make thousands of transactions."""
+    connect = sqlite3.connect
+
+    def connect_unsynced(*args, **keywords):
+        db = connect(*args, **keywords)
+        with suppress(sqlite3.DatabaseError):  # the code under test must meet a damaged file itself
+            db.execute("PRAGMA synchronous = OFF")
+        return db
+
+    with patch("sqlite3.connect", connect_unsynced):
+        yield
 
 
 @pytest.fixture

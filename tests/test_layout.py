@@ -33,6 +33,17 @@ def test_one_module_starts_processes():
     assert starters == ["hpc_collectors.process"]
 
 
+def test_no_two_files_import_each_other():
+    modules = imports("collectors") | imports("exporter")
+    needs = {
+        module: {found for name in names for found in (name, name.rpartition(".")[0])}
+        & modules.keys()
+        for module, names in modules.items()
+    }
+    assert needs["hpc_exporter.daemon"]
+    TopologicalSorter(needs).prepare()  # raises at a cycle
+
+
 def test_the_exporters_folders_depend_on_each_other_one_way():
     needs = defaultdict(set)
     for module, names in imports("exporter").items():

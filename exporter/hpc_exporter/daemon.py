@@ -5,19 +5,21 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Hashable, Iterator
 from functools import partial
 from pathlib import Path
 
 from hpc_collectors.errors import CollectionError
 from hpc_exporter import __version__, systemd
-from hpc_exporter.collection.cluster import Cluster, ToolMaker
+from hpc_exporter.collection.board import next_health
+from hpc_exporter.collection.cluster import Cluster, ToolMaker, side_by_side
+from hpc_exporter.collection.collected import Health
 from hpc_exporter.config.schema import Config
 from hpc_exporter.config.strict_yaml import ConfigError
 from hpc_exporter.config.values import Address
 from hpc_exporter.ledger.store import Ledger
 from hpc_exporter.metrics.exposition import Exposition
+from hpc_exporter.text import printable
 from hpc_exporter.timers import Task, Timers
 from hpc_exporter.web.published import Published
 from hpc_exporter.web.server import WebServer
@@ -37,30 +39,38 @@ class Daemon:
         self._config = config
         self._read_config = read_config
         self._make_tools = make_tools
+        self._ledger = Ledger(config.state_folder)
         self._clusters: list[Cluster] = []
         self._exposition = Exposition()
         self._published = Published(self._exposition.body)
         self._collected = threading.Event()
-        self._failing_outputs: set[str] = set()
+        self._ready = threading.Event()
+        self._output_health: dict[str, Health] = {}
         self._stop_wanted = self._reload_wanted = False
+        self._last_reload_worked = True
 
     def run(self, listen: Address | None, web_config_file: Path | None) -> None:
         sys.setswitchinterval(_THREAD_SWITCH_SECONDS)
         server = WebServer(listen or self._config.listen, lambda: self._published, web_config_file)
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, self._on_signal)
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        names = ", ".join(cluster.name for cluster in self._config.clusters)
-        log.info("hpc-exporter %s serves %s at %s", __version__, names, server.url)
-        self._start(self._config)
-        renderer = threading.Thread(target=self._render_forever, daemon=True)
-        renderer.start()
-        systemd.notify("READY=1")
         try:
-            self._supervise(renderer)
+            self._timers = Timers()
+            threads = [threading.Thread(target=server.serve_forever, daemon=True)]
+            threads.append(threading.Thread(target=self._render_forever, daemon=True))
+            for thread in threads:
+                thread.start()
+            names = ", ".join(cluster.name for cluster in self._config.clusters)
+            log.info("hpc-exporter %s serves %s at %s", __version__, names, server.url)
+            self._apply(self._config)
+            systemd.notify("READY=1\nSTATUS=serving")
+            self._supervise(threads)
+            self._timers.stop()
+        except RuntimeError as error:  # what Python raises when the system grants no thread
+            raise CollectionError(f"cannot go on: {error}") from None
         finally:
             systemd.notify("STOPPING=1")
-            self._stop()
+            side_by_side([cluster.close for cluster in self._clusters])
 
     def _on_signal(self, number: int, _: object) -> None:
         if number == signal.SIGHUP:
@@ -68,7 +78,7 @@ class Daemon:
         else:
             self._stop_wanted = True
 
-    def _supervise(self, renderer: threading.Thread) -> None:
+    def _supervise(self, threads: list[threading.Thread]) -> None:
         next_tick = 0.0
         while not self._stop_wanted:
             time.sleep(_SIGNAL_POLL_SECONDS)
@@ -77,26 +87,24 @@ class Daemon:
                 self._reload()
             if time.monotonic() >= next_tick:
                 next_tick = time.monotonic() + _TICK_SECONDS
-                if not renderer.is_alive():  # frozen figures would pass for fresh ones
-                    raise CollectionError("rendering has stopped; see the error above")
+                if not all(t.is_alive() for t in threads):  # frozen figures would pass for fresh
+                    raise CollectionError("serving or rendering has stopped; see the error above")
                 self._timers.follow_clock()
                 systemd.notify("WATCHDOG=1")
 
-    def _start(self, config: Config) -> None:
-        ledger = Ledger(config.state_folder)
-        before = {(c.name, c.config.scheduler): c.board for c in self._clusters}
-        clusters = [Cluster(config, c, self._make_tools, ledger) for c in config.clusters]
-        for cluster in clusters:
-            if board := before.get((cluster.name, cluster.config.scheduler)):
-                stored = ["ledger"] if "history" in cluster.collectors else []
-                cluster.board.take_over(board, [*cluster.collectors, *stored])
-        self._config, self._clusters = config, clusters
-        self._timers = Timers([*self._collector_tasks(), *self._output_tasks(ledger)])
-
-    def _stop(self) -> None:
-        self._timers.stop()
-        with ThreadPoolExecutor(len(self._clusters)) as pool:
-            pool.map(Cluster.close, self._clusters)
+    def _apply(self, config: Config) -> None:
+        """Collectors that the new config does not concern go on, with their data."""
+        if config.state_folder != self._config.state_folder:
+            self._ledger = Ledger(config.state_folder)
+        before = {cluster.name: cluster for cluster in self._clusters}
+        self._config = config
+        self._clusters = [
+            Cluster(config, cluster, self._make_tools, self._ledger, before.get(cluster.name))
+            for cluster in config.clusters
+        ]
+        kept = {worker for cluster in self._clusters for worker in cluster.collectors.values()}
+        side_by_side([partial(cluster.close, but=kept) for cluster in before.values()])
+        self._timers.keep(dict([*self._collector_tasks(), *self._output_tasks()]))
 
     def _reload(self) -> None:
         systemd.notify(f"RELOADING=1\nMONOTONIC_USEC={time.monotonic_ns() // 1000}")
@@ -104,69 +112,75 @@ class Daemon:
             config = self._read_config()
         except (ConfigError, CollectionError) as error:
             log.error("kept the old config: %s", error)
+            self._last_reload_worked, status = False, f"reload failed: {printable(str(error))}"
         else:
             if config.listen != self._config.listen:
                 log.warning("a new `listen` takes effect only at a restart")
-            self._stop()
-            self._start(config)
+            self._apply(config)
             log.info("reloaded the config")
-        systemd.notify("READY=1")
+            self._last_reload_worked, status = True, "serving"
+        self._collected.set()
+        systemd.notify(f"READY=1\nSTATUS={status}")
 
-    def _collector_tasks(self) -> Iterator[Task]:
+    def _collector_tasks(self) -> Iterator[tuple[Hashable, Task]]:
         for cluster in self._clusters:
-            for name, collector in cluster.collectors.items():
+            for name, worker in cluster.collectors.items():
                 run = partial(self._collect, cluster, name)
-                yield Task(
-                    f"{cluster.name}/{name}", run, collector.interval, cluster.config.interval
-                )
+                if worker.collector.follows:
+                    yield worker, Task(run, interval=None)
+                else:
+                    interval, usual = cluster.interval(name), cluster.config.interval
+                    yield worker, Task(run, interval, usual if usual < interval else None)
 
     def _collect(self, cluster: Cluster, name: str) -> bool:
         succeeded = cluster.collect(name)
+        for current in self._clusters:  # a reload may have replaced `cluster` meanwhile
+            if current.collectors.get(name) is cluster.collectors[name]:
+                for other in current.due_after(name):
+                    self._timers.wake(current.collectors[other])
         self._collected.set()
         return succeeded
 
-    def _output_tasks(self, ledger: Ledger) -> Iterator[Task]:
-        graphite, mail, clusters = self._config.graphite, self._config.mail, self._clusters
+    def _output_tasks(self) -> Iterator[tuple[Hashable, Task]]:
+        graphite, mail = self._config.graphite, self._config.mail
         if graphite:
             from hpc_exporter.outputs.graphite import push
 
-            send = partial(
-                self._send, "graphite", lambda: push(graphite, self._exposition.samples())
-            )
-            yield Task("graphite", send, graphite.interval, graphite.interval)
+            def to_graphite() -> None:
+                push(graphite, self._exposition.samples())
+
+            yield "graphite", Task(partial(self._send, "graphite", to_graphite), graphite.interval)
         if mail and mail.send_every:
             from hpc_exporter.outputs.mail import send_new
 
-            def mail_owners() -> None:
-                send_new(mail, [cluster.board.snapshot() for cluster in clusters], ledger)
+            def to_owners() -> None:
+                send_new(mail, [c.board.snapshot() for c in self._clusters], self._ledger)
 
-            send = partial(self._send, "mail", mail_owners)
-            yield Task("mail", send, mail.send_every, mail.send_every)
+            yield "mail", Task(partial(self._send, "mail", to_owners), mail.send_every)
 
-    def _send(self, output: str, send: Callable[[], object]) -> bool:
-        deadline = time.monotonic() + max(cluster.timeout for cluster in self._config.clusters)
-        while not self._published.ready and time.monotonic() < deadline:
-            time.sleep(_SIGNAL_POLL_SECONDS)  # the first run would have nothing to send
+    def _send(self, output: str, send: Callable[[], None]) -> bool:
+        # The first run would have nothing to send.
+        self._ready.wait(max(cluster.timeout for cluster in self._config.clusters))
+        failure = None
         try:
             send()
-        except CollectionError as error:
-            if output not in self._failing_outputs:
-                log.error("%s failed: %s", output, error)
-            self._failing_outputs.add(output)
-            return False
-        if output in self._failing_outputs:
-            log.info("%s works again", output)
-        self._failing_outputs.discard(output)
-        return True
+        except Exception as error:
+            failure = error
+        health = next_health(output, self._output_health.get(output), failure, None, 0)
+        self._output_health[output] = health
+        return health.up
 
     def _render_forever(self) -> None:
         """After each collection, and each second for data that goes stale meanwhile."""
+        exposition = self._exposition
         while True:
             self._collected.wait(_TICK_SECONDS)
             self._collected.clear()
             clusters = self._clusters
-            tried = all(cluster.board.has_tried(cluster.collectors) for cluster in clusters)
-            boards = [cluster.board for cluster in clusters]
-            snapshots = self._exposition.update(boards)
+            tried = bool(clusters) and all(c.board.has_tried(c.collectors) for c in clusters)
+            snapshots = [cluster.board.snapshot() for cluster in clusters]
+            shown = exposition.update(snapshots, self._last_reload_worked)
             ready = tried or self._published.ready
-            self._published = Published(self._exposition.body, ready, self._exposition, snapshots)
+            self._published = Published(exposition.body, ready, exposition, shown)
+            if ready:
+                self._ready.set()

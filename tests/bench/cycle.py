@@ -55,7 +55,7 @@ def cycles(kind, folder, tools):
         began = time.process_time()
         for name in sorted(cluster.collectors, key=lambda name: name != "controller"):
             assert cluster.collect(name), name
-        exposition.update([cluster.board])
+        exposition.update([cluster.board.snapshot()])
         yield time.process_time() - began, exposition
 
 

@@ -1,6 +1,8 @@
 """The real daemon, on stand-ins that print the Slurm lab's captures."""
 
 import signal
+import subprocess
+import sys
 
 import pytest
 
@@ -92,4 +94,41 @@ def test_sighup_takes_a_good_config_and_keeps_the_old_one_for_a_bad(program, lab
     program.configure(lab | {"interval": 5})
     daemon.process.send_signal(signal.SIGHUP)
     eventually(lambda: "kept the old config" in daemon.log)
+    eventually(lambda: daemon.scrape().total("hpc_exporter_config_last_reload_successful") == 0)
     eventually(lambda: daemon.scrape().by("hpc_jobs", "cluster") == both)
+
+
+def test_reloads_let_a_slow_squeue_finish(program, replay, lab, tmp_path):
+    gate = tmp_path / "gate"
+    replay_table(replay, "squeue", QUEUE, before=f"until [ -e {gate} ]; do sleep 0.05; done")
+    lab |= {"interval": "1h", "timeout": "5m"}
+    program.configure(lab)
+    daemon = program.serve(ready=False)
+    eventually(lambda: replay.calls("squeue"))
+    for reloads in range(3):
+        program.configure(lab, max_job_series=reloads)
+        daemon.process.send_signal(signal.SIGHUP)
+        eventually(lambda done=reloads: daemon.log.count("reloaded the config") > done)
+    assert len(replay.calls("squeue")) == 1
+    gate.touch()
+    eventually(lambda: daemon.scrape().total("hpc_jobs") == JOBS)
+
+
+@pytest.mark.parametrize("threads", [0, 2, 5])
+def test_serve_exits_when_it_is_granted_no_more_threads(program, lab, threads):
+    program.configure(lab)
+    code = f"""
+import sys, threading
+from hpc_exporter.cli.main import main
+start, left = threading.Thread.start, iter(range({threads}))
+def limited(thread):
+    if next(left, None) is None:
+        raise RuntimeError("can't start new thread")
+    start(thread)
+threading.Thread.start = limited
+sys.exit(main(sys.argv[1:]))
+"""
+    args = program.argv("serve", "--web.listen-address", "127.0.0.1:0")[1:]
+    done = subprocess.run([sys.executable, "-c", code, *args], capture_output=True, timeout=60)
+    assert done.returncode == 1
+    assert done.stderr.endswith(b"hpc-exporter: cannot go on: can't start new thread\n")

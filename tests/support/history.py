@@ -1,13 +1,22 @@
-"""A scheduler's history held in a list, read into a real ledger by the real collector."""
+"""A scheduler held in lists, which the real collectors read into a real ledger."""
 
-from hpc_collectors.records import Job, Listing
-from hpc_exporter.collection.board import Board
-from hpc_exporter.collection.history import History
+from contextlib import contextmanager
+from unittest.mock import Mock, patch
+
+from msgspec.structs import replace
+
+from hpc_collectors.records import Identity, Job, Listing
+from hpc_collectors.registry import SCHEDULERS
+from hpc_collectors.scheduler import Scheduler
+from hpc_exporter.collection.cluster import Cluster
+from hpc_exporter.config.azure import Azure, PartitionVm, Rate
 from hpc_exporter.config.schema import ClusterConfig, Config
 from hpc_exporter.ledger import finished
 from hpc_exporter.ledger.store import Ledger
+from hpc_exporter.metrics.exposition import Exposition
+from tests.support.scrape import Scrape
 
-NOW = 1_800_000_000
+NOW = 1_800_000_000  # 2027-01-15 08:00 UTC
 HOUR, DAY = 3600, 86400
 
 
@@ -18,38 +27,101 @@ def run(raw_id, ended, **fields):
     return Job(id=str(raw_id), raw_id=str(raw_id), ended=ended, **usual | fields)
 
 
+def azure_at(per_hour, **keys):
+    """The queue `cpu` has VMs of 4 CPUs at this rate."""
+    size = {"region": "westeurope", "sku": "Standard_F4s_v2"}
+    rates, partitions = (Rate(**size, per_hour=per_hour),), {"cpu": PartitionVm(**size, cpus=4)}
+    return Azure(prices_url=None, rates=rates, partitions=partitions, **keys)
+
+
+class _Listed(Scheduler):
+    name, tool_names = "listed", ()
+    backlog_statistic = "backlog"
+    collectors = ("queue", "history", "controller")
+
+    def detect(self):
+        return None
+
+    def info(self):
+        return Identity("c", "1")
+
+    def queue(self):
+        return Listing(list(self.settings.active))
+
+    def nodes(self):
+        return Listing()
+
+    def job(self, job_id):
+        return []
+
+    def history(self, start, end):
+        return self.settings.history(start, end)
+
+    def history_kept(self):
+        return self.settings.kept
+
+    def controller(self):
+        return {"backlog": int(self.settings.has_backlog)}
+
+
 class Site:
-    def __init__(self, folder, backfill=DAY, dropped=()):
+    """`jobs` have ended and `active` have not. Keywords are top-level config keys."""
+
+    def __init__(self, folder, **config):
         self.ledger = Ledger(folder)
-        self.book = finished.FinishedJobs("c", backfill, dropped)
-        self.jobs = []
-        self.now = NOW
-        self.clear_at = None  # None: there is no backlog
-        self.windows = []
+        self.config = Config(state_dir=str(folder), **config)
+        self.settings = ClusterConfig("c", "listed", settings=self)
+        self.jobs, self.active, self.windows = [], [], []
+        self.now, self.has_backlog, self.kept = NOW, False, None
+        self.cluster = None
         self.restart()
 
-    def restart(self):
-        self.board = Board(Config(), ClusterConfig("c", "slurm"))
-        self.collector = History(
-            self, self.board, self.ledger, [self.book], self._clear_at, lambda: self.now
-        )
+    def restart(self, **cluster_keys):
+        self.cluster, self.exposition = None, Exposition()
+        self.reload(**cluster_keys)
 
-    def _clear_at(self, now):
-        return now if self.clear_at is None else self.clear_at
+    def reload(self, **cluster_keys):
+        self.settings = replace(self.settings, **cluster_keys)
+        self.config = replace(self.config, clusters=(self.settings,))
+        with self.clock():
+            self.cluster = Cluster(self.config, self.settings, Mock(), self.ledger, self.cluster)
+
+    @contextmanager
+    def clock(self):
+        with patch("time.time", lambda: self.now), patch.dict(SCHEDULERS, listed=_Listed):
+            yield
 
     def history(self, start, end):
         self.windows.append((start, end))
         return Listing([job for job in self.jobs if start <= job.ended <= end])
 
     def poll(self, after=0):
+        """One cycle of the daemon."""
         self.now += after
         self.windows.clear()
-        self.board.run("history", self.collector.collect)
-        return self.board.snapshot()
+        with self.clock():
+            for name in self.cluster.collectors:
+                self.cluster.collect(name)
+            return self.cluster.board.snapshot()
+
+    def once(self, after=0):
+        """The command `once`, in a new process."""
+        self.now += after
+        self.restart()
+        with self.clock():
+            return self.cluster.collect_once()
+
+    def scrape(self):
+        with self.clock():
+            self.exposition.update([self.cluster.board.snapshot()])
+        return Scrape(self.exposition.body.plain)
 
     def totals(self, total=finished.JOBS):
-        return self.board.snapshot().data["ledger"].totals[total]
+        return self.cluster.board.snapshot().ledger.totals[total]
 
     def count(self, after=0):
-        assert all(health.up for health in self.poll(after).health.values())
+        failures = [
+            health.last_error for health in self.poll(after).health.values() if not health.up
+        ]
+        assert not failures
         return sum(self.totals().values())

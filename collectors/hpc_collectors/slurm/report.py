@@ -1,24 +1,28 @@
 """Every run in a range of time, with any sacct fields, in flat memory."""
 
 import tempfile
+import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from functools import partial
+from operator import attrgetter
 from typing import IO, Any
 
 from hpc_collectors import streams
-from hpc_collectors.errors import CollectionError, TooMuch
+from hpc_collectors.errors import CollectionError
 from hpc_collectors.records import Job, Listing
 from hpc_collectors.slurm import sacct
 from hpc_collectors.slurm.scheduler import Slurm
 from hpc_collectors.slurm.table import Table
+from hpc_collectors.spans import Span
 from hpc_collectors.tools import Output
+from hpc_collectors.windows import Windows
 
 TIME_FIELDS = ("submit", "eligible", "start", "end")  # these come as epoch seconds
 
 # A job's row has these only if its steps are asked for too.
 _SUMS_OF_STEPS = {"totalcpu", "usercpu", "systemcpu", "consumedenergy", "consumedenergyraw"}
-_SHORTEST_WINDOW, _FIRST_WINDOW, _LONGEST_WINDOW = 60, 3600, 86400
-_ROWS_PER_WINDOW = 20_000  # sacct holds a whole answer in memory
+_RUNAWAY_AFTER_SECONDS = 60  # a younger job may have started since squeue answered
 _CHUNK_BYTES = 1 << 16
 
 
@@ -46,23 +50,20 @@ def runs_between(
     options = ["-a", "-D", "--local", "--noconvert", *table.sacct_options()]
     if _SUMS_OF_STEPS.isdisjoint(fields):
         options.append("-X")
-    position, width, any_read = start, _FIRST_WINDOW, False
-    carried: set[str] = set()  # runs that were given already, and reach into this window
-    while position < end:
-        stop = min(end, position + width)
+
+    def ask(window: Span) -> _Spool:
         # Output waits in a file, so that a slow reader does not use up sacct's time limit.
-        with tempfile.TemporaryFile() as spool:
-            try:
-                window = ["-S", f"uts{position - 1}", "-E", f"uts{stop}"]
-                slurm.run("sacct", [*window, *options], partial(_copy, spool))
-            except TooMuch:
-                if stop - position <= _SHORTEST_WINDOW:
-                    raise
-                width = max(_SHORTEST_WINDOW, (stop - position) // 4)
-                continue
-            given, carried, rows = carried, set(), 0
-            for job, row in _jobs(table, spool, problems):
-                rows += 1
+        times = ["-S", f"uts{window.start - 1}", "-E", f"uts{window.end}"]
+        return slurm.run("sacct", [*times, *options], _Spool)
+
+    any_read = False
+    carried: set[str] = set()  # runs that were given already, and reach into this window
+    for (position, stop), spool in Windows().read(Span(start, end), ask, attrgetter("new_rows")):
+        given, carried = carried, set()
+        with spool.file:
+            for job, row in _jobs(table, spool.file, problems):
+                spool.new_rows += job.run not in given  # the others are in any window
+                any_read = True
                 if job.started and not job.ended:
                     active.complete(job)
                 if job.started is None:
@@ -76,12 +77,7 @@ def runs_between(
                         carried.add(job.run)
                 if wanted:
                     yield job, [row[place] for place in places]
-        if rows < _ROWS_PER_WINDOW:
-            width = min(_LONGEST_WINDOW, width * 2)
-        elif rows > 3 * _ROWS_PER_WINDOW + len(carried):
-            width = max(min(width, _FIRST_WINDOW), width // 2)
-        position, any_read = stop, any_read or rows > 0
-        on_progress(position)
+        on_progress(stop)
     if problems.skipped and not any_read:  # this must not pass for a range that cost nothing
         raise CollectionError(f"sacct: no record could be read: {problems.first_problem}")
 
@@ -92,6 +88,7 @@ class _Active:
     def __init__(self, slurm: Slurm, problems: Listing[Any]) -> None:
         self._problems = problems
         self._failure = ""
+        self._listed_at = int(time.time())
         # Asked first: a job that ends meanwhile then has its comment in one answer or the other.
         try:
             self._jobs = {job.raw_id: job for job in slurm.queue().records if job.started}
@@ -107,15 +104,26 @@ class _Active:
             job.admin_comment = listed.admin_comment or job.admin_comment
             if listed.booting:  # its start will be set anew
                 job.started = None
+        elif not self._failure and (job.started or 0) < self._listed_at - _RUNAWAY_AFTER_SECONDS:
+            # Its end never reached slurmdbd, or has yet to. It cannot have passed its limit.
+            job.runaway = True
+            job.elapsed = job.time_limit and min(job.elapsed or 0, job.time_limit)
 
 
-def _copy(spool: IO[bytes], output: Output) -> None:
-    try:
-        spool.writelines(output)
-        spool.seek(0)
-    except OSError as error:
-        folder = tempfile.gettempdir()
-        raise CollectionError(f"cannot keep its output in {folder}: {error.strerror}") from None
+class _Spool:
+    """One answer of sacct, in a temporary file."""
+
+    def __init__(self, output: Output) -> None:
+        self.new_rows = 0
+        try:
+            with ExitStack() as on_failure:
+                self.file = on_failure.enter_context(tempfile.TemporaryFile())
+                self.file.writelines(output)
+                self.file.seek(0)
+                on_failure.pop_all()
+        except OSError as error:
+            folder = tempfile.gettempdir()
+            raise CollectionError(f"cannot keep its output in {folder}: {error.strerror}") from None
 
 
 def _jobs(

@@ -6,17 +6,21 @@ It stores nothing. Run it as the daemon's user, since what a scheduler shows dep
 import argparse
 import logging
 import os
+import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 from hpc_collectors.errors import CannotStart, CollectionError, TimedOut, TooMuch, Unreadable
-from hpc_collectors.records import Listing
+from hpc_collectors.records import Advice, Listing
 from hpc_exporter.cli.reports import add_report_options, print_json
 from hpc_exporter.cli.session import Session, collect_once
 from hpc_exporter.collection.cluster import Cluster
+from hpc_exporter.collection.collected import COLLECTORS
 from hpc_exporter.collection.snapshot import Snapshot
 from hpc_exporter.ledger.store import Ledger
+from hpc_exporter.metrics.exposition import Exposition
 from hpc_exporter.text import printable
 
 # The first that fits.
@@ -28,7 +32,6 @@ _FIXES: tuple[tuple[type[Exception], str | None], ...] = (
     (CollectionError, "see whether its server is up; -l debug shows the command, to try by hand"),
     (Exception, "report it, with the trace from -l debug"),
 )
-_PRICES_FIX = "check the way to Azure, such as HTTPS_PROXY, or give your own `rates`"
 
 
 class Item(NamedTuple):
@@ -49,13 +52,14 @@ def run(args: argparse.Namespace) -> int:
         logging.getLogger("hpc_exporter.collection").setLevel(logging.CRITICAL)
     source = session.config_file or "none; using " + ("the demo" if session.demo else "PATH")
     items = [Item(None, "config", "ok", str(source)), _state(session.ledger)]
-    clusters = session.clusters()
-    for cluster, snapshot in zip(clusters, collect_once(clusters), strict=True):
+    with tempfile.TemporaryDirectory(prefix="hpc-exporter-check-") as scratch:
+        clusters = session.clusters(Ledger(Path(scratch)))
+        snapshots = collect_once(clusters, catch_up_seconds=0)
+    for cluster, snapshot in zip(clusters, Exposition().update(snapshots), strict=True):
         items += _collectors(cluster, snapshot)
         if "info" not in snapshot.health or snapshot.health["info"].up:
             with suppress(CollectionError):  # a scheduler that is down is reported above
-                advice = cluster.scheduler().advice()
-                items += (Item(cluster.name, "settings", "warning", *a) for a in advice)
+                items += (Item(cluster.name, "settings", "warning", *a) for a in _advice(cluster))
     if args.json:
         print_json([item._asdict() for item in items])
     else:
@@ -74,8 +78,23 @@ def _state(ledger: Ledger) -> Item:
     return Item(None, "state", "ok", str(ledger.path.parent))
 
 
+def _advice(cluster: Cluster) -> Iterator[Advice]:
+    scheduler = cluster.scheduler()
+    yield from scheduler.advice()
+    if "history" in cluster.collectors and (kept := scheduler.history_kept()) is not None:
+        poll = cluster.interval("history")
+        if kept < poll + cluster.config.timeout:
+            yield Advice(
+                f"ended jobs are kept for {kept} s and read every {poll:g} s, so some are missed",
+                "have the scheduler keep them for some hours, or shorten `interval`",
+            )
+
+
 def _collectors(cluster: Cluster, snapshot: Snapshot) -> Iterator[Item]:
-    for name in cluster.collectors:
+    for name in dict.fromkeys([*cluster.collectors, *snapshot.health]):
+        is_up = name not in snapshot.health or snapshot.health[name].up
+        if is_up and name in COLLECTORS and COLLECTORS[name].follows:  # `state` speaks for these
+            continue
         if name in snapshot.not_applicable:
             yield Item(cluster.name, name, "off", snapshot.not_applicable[name])
             continue
@@ -95,8 +114,9 @@ def _collectors(cluster: Cluster, snapshot: Snapshot) -> Iterator[Item]:
 
 def fix_for(collector: str, error_type: type[Exception] | None) -> str | None:
     error_type = error_type or CollectionError
-    if collector == "prices" and issubclass(error_type, CollectionError):
-        return _PRICES_FIX
+    declared = COLLECTORS.get(collector)
+    if declared and declared.fix and issubclass(error_type, CollectionError):
+        return declared.fix
     return next(fix for kind, fix in _FIXES if issubclass(error_type, kind))
 
 
@@ -106,6 +126,6 @@ def _print(items: list[Item]) -> None:
         if item.cluster != cluster:
             cluster = item.cluster
             print(f"\ncluster {printable(cluster or '')}")
-        print(f"  {item.status:<8} {item.name:<11} {printable(item.detail)}")
+        print(f"  {item.status:<8} {item.name:<14} {printable(item.detail)}")
         if item.fix:
-            print(f"  {'':<8} {'fix:':<11} {printable(item.fix)}")
+            print(f"  {'':<8} {'fix:':<14} {printable(item.fix)}")

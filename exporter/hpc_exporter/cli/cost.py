@@ -107,6 +107,13 @@ def run(args: argparse.Namespace) -> int:
         problems.append(f"{names} were not written{note}: {error}")
     problems += (f"no current price for {failure}" for failure in pricer.failures)
     problems += skipped.failures
+    if jobs.runaways:
+        problems.append(
+            "sacct shows runaway jobs, which squeue does not know; each is charged no more than its"
+            " time limit, and `sacctmgr show runawayjobs` mends them: "
+            + ", ".join(jobs.runaways[:_TOP])
+            + (f" and {len(jobs.runaways) - _TOP:,} more" if len(jobs.runaways) > _TOP else "")
+        )
     if skipped.skipped:
         problems.append(f"skipped rows of sacct, first: {skipped.first_problem}")
     (print_json if args.json else _print)(document | {"problems": problems})

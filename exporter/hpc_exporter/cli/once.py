@@ -28,12 +28,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     session = Session(args)
     clusters = session.clusters(session.ledger)
-    collect_once(clusters)
     exposition = Exposition()
-    exposition.update([cluster.board for cluster in clusters])
+    snapshots = exposition.update(collect_once(clusters))
     if args.output:
         with whole_file(args.output) as draft:
             draft.write_bytes(exposition.body.plain)
     else:
         sys.stdout.buffer.write(exposition.body.plain)
-    return exit_code([cluster.board.snapshot() for cluster in clusters])
+    return exit_code(snapshots)

@@ -7,8 +7,6 @@ otherwise:
 """
 
 import argparse
-import atexit
-import os
 import signal
 from pathlib import Path
 
@@ -39,9 +37,7 @@ def run(args: argparse.Namespace) -> int:
     session = Session(args)
     daemon = Daemon(session.config, session.read_config, session.make_tools)
     daemon.run(args.listen, args.web_config_file)
-    # A normal exit would wait for threads that are stuck in an HTTP call or on a dead mount.
-    atexit._run_exitfuncs()
-    os._exit(0)
+    return 0
 
 
 def _address(text: str) -> Address:

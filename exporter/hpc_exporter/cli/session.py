@@ -2,6 +2,7 @@
 
 import argparse
 import atexit
+import math
 import shutil
 import tempfile
 from collections.abc import Collection, Sequence
@@ -11,6 +12,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from hpc_exporter.collection.cluster import Cluster, ToolMaker, real_tools
+from hpc_exporter.collection.collected import CONFIGURABLE
 from hpc_exporter.collection.snapshot import Snapshot
 from hpc_exporter.config import load
 from hpc_exporter.config.schema import ClusterConfig, Config
@@ -29,7 +31,7 @@ class Session:
         self.config = self.read_config()
 
     def read_config(self) -> Config:
-        config = load.load(self.config_file) if self.config_file else Config()
+        config = load.load(self.config_file, CONFIGURABLE) if self.config_file else Config()
         config = replace(config, state_dir=self._args.state_dir or config.state_dir)
         if self.demo:
             return self._demo(config)
@@ -66,12 +68,16 @@ class Session:
 
 
 def collect_once(
-    clusters: Sequence[Cluster], names: Collection[str] | None = None
+    clusters: Sequence[Cluster],
+    names: Collection[str] | None = None,
+    catch_up_seconds: float = math.inf,
 ) -> list[Snapshot]:
     """Runs these collectors, or all, of every cluster side by side. Failures are logged."""
     with ThreadPoolExecutor(len(clusters)) as pool:
         try:
-            return list(pool.map(lambda cluster: cluster.collect_once(names), clusters))
+            return list(
+                pool.map(lambda cluster: cluster.collect_once(names, catch_up_seconds), clusters)
+            )
         except BaseException:  # Ctrl-C: leaving the pool waits for the commands
             for cluster in clusters:
                 cluster.close()

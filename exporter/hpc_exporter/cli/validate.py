@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from hpc_exporter.cli import serve
 from hpc_exporter.cli.session import Session
+from hpc_exporter.collection.collected import CONFIGURABLE
 from hpc_exporter.config import load
 from hpc_exporter.config.schema import Config
 
@@ -28,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if args.print_state_dir:
         file = args.config_file or load.default_file()
-        config = load.load(file) if file else Config()
+        config = load.load(file, CONFIGURABLE) if file else Config()
         print(replace(config, state_dir=args.state_dir or config.state_dir).state_folder)
     else:
         Session(args)

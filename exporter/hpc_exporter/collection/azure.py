@@ -1,99 +1,114 @@
 """The collectors of a cluster with an `azure:` section."""
 
-import time
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field, replace
 
 from hpc_collectors.azure.vm import Vm
 from hpc_collectors.records import Job, Listing
+from hpc_exporter.collection.collector import Source
 from hpc_exporter.config.azure import Azure
-from hpc_exporter.cost.meter import Costs, Meter
+from hpc_exporter.cost.counter import CostCounter, Costs
 from hpc_exporter.cost.placement import place
 from hpc_exporter.cost.price_list import PriceList
-from hpc_exporter.ledger.journal import Book
 from hpc_exporter.ledger.prices import Sighting
-from hpc_exporter.ledger.store import Ledger, LedgerError
-from hpc_exporter.ledger.totals import RETIRE_AFTER_SECONDS
+from hpc_exporter.ledger.store import Database, LedgerError
+from hpc_exporter.ledger.totals import RETIRE_AFTER_SECONDS, RETIRE_EVERY_SECONDS
 
-if TYPE_CHECKING:
-    from hpc_exporter.collection.cluster import Cluster
-
-
-def add_cost_collectors(cluster: "Cluster") -> list[Book]:
-    assert cluster.config.azure
-    collectors = _Collectors(cluster, cluster.config.azure)
-    interval = cluster.config.interval
-    cluster.add("prices", collectors.prices, interval, goes_stale=False)
-    if prices := cluster.collectors.get("prices"):
-        # Its own interval is how long a price lasts; a new VM size must not wait that long.
-        cluster.collectors["prices"] = prices._replace(interval=min(prices.interval, interval))
-    if ledger := cluster.ledger:
-        cluster.add("cost", lambda: collectors.costs(ledger), interval, goes_stale=False)
-    return [collectors.meter] if "cost" in cluster.collectors else []
+# The month so far is withdrawn when it lacks more history than this, or than three polls.
+_MOST_MISSING_SECONDS = 3600
 
 
-class _Collectors:
-    def __init__(self, cluster: "Cluster", config: Azure) -> None:
-        self.meter = Meter(cluster.name, config, cluster.board.config.drop_labels)
-        self._cluster = cluster
-        self._board = cluster.board
-        self._config = config
-        self._list = PriceList(cluster.config, config, lambda: cluster.board.closed)
+@dataclass(eq=False)
+class Prices(Listing[Sighting]):
+    """The latest list prices."""
 
-    def prices(self) -> Listing[Sighting]:
-        """The latest list prices. They are served from memory while the ledger fails."""
-        ledger = self._cluster.ledger
-        if ledger and not self._board.result("prices"):  # stored ones show at once
-            with suppress(LedgerError), ledger.transaction(write=False) as db:
-                self._list.load(db)
-                self._board.put("prices", self._latest(set(), []))
-        self._cluster.wait_for("queue")
-        self._cluster.wait_for("history")
-        wanted = self._vms_in_use()
-        if ledger:  # the cost collector reports the ledger's failures
-            with suppress(LedgerError), ledger.transaction(write=False) as db:
-                self._list.load(db)
-                wanted.update(self.meter.charges.waiting_vms(db))
+    wanted: set[Vm] = field(default_factory=set)  # those that were looked for, found or not
+
+
+class PriceCollector:
+    """Serves prices from memory while the ledger fails; the cost collector reports that."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._config = source.cluster.azure or Azure()
+        self._counter = CostCounter(source.cluster.name, self._config)
+        self._list = PriceList(source.cluster, self._config, lambda: source.closed)
+        self._is_first = True
+
+    def stored(self) -> Prices:
+        with self._source.ledger.transaction(write=False) as db:
+            self._list.load(db)
+        return self._latest(set(), [])
+
+    def collect(self, jobs: Iterable[Job]) -> Prices:
+        wanted = self._vms_of(jobs) | {size.vm for size in self._config.partitions.values()}
+        with suppress(LedgerError), self._source.ledger.transaction(write=False) as db:
+            self._list.load(db)
+            wanted.update(self._counter.charges.waiting_vms(db))
+            if self._source.cluster.collectors.get("cost") is not False:
+                wanted.update(self._vms_of(self._counter.consumer.upcoming(db)))
+            if self._is_first:
+                wanted.update(self._counter.in_other_currencies(db, self._source.now()))
         failures = self._list.refresh_all(wanted)
-        if ledger:
-            with suppress(LedgerError):
-                self._list.save(ledger)
+        self._is_first &= bool(failures)
+        with suppress(LedgerError):
+            self._list.save(self._source.ledger)
         return self._latest(wanted, failures)
 
-    def costs(self, ledger: Ledger) -> Costs:
-        if not self._board.result("cost"):  # stored counters show even if nothing can be added
-            with ledger.transaction(write=False) as db:
-                self._board.put("cost", self.meter.read(db, int(time.time()), caught_up=False))
-        for name in ("queue", "history", "prices"):
-            self._cluster.wait_for(name)
-        history_is_in = self._history_is_in()
-        now = int(time.time())
-        if not self._board.closed:  # else those waits were cut short, and prices may be old
-            self.meter.charge(ledger, self._jobs("queue"), now)
-        prices = self._board.result("prices")
-        with ledger.transaction(write=False) as db:
-            held_up = prices and prices.data.failures and self.meter.charges.waiting_vms(db)
-            return self.meter.read(db, now, caught_up=history_is_in and not held_up)
-
-    def _latest(self, wanted: set[Vm], failures: list[str]) -> Listing[Sighting]:
+    def _latest(self, wanted: set[Vm], failures: list[str]) -> Prices:
         """A size that Azure has retired, and nobody uses, must not look stale for ever."""
         latest = (history[-1] for history in self._list.sightings.values())
-        oldest = time.time() - RETIRE_AFTER_SECONDS
+        oldest = self._source.now() - RETIRE_AFTER_SECONDS
         shown = [sighting for sighting in latest if sighting.seen > oldest or sighting.vm in wanted]
-        return Listing(shown, failures=failures[:3])
+        return Prices(shown, failures=failures[:3], wanted=wanted)
 
-    def _jobs(self, collector: str) -> list[Job]:
-        result = self._board.result(collector)
-        return result.data.records if result else []
+    def _vms_of(self, jobs: Iterable[Job]) -> set[Vm]:
+        placements = (place(job, self._config) for job in jobs if job.started)
+        return {placed.vm for placed in placements if not isinstance(placed, str)}
 
-    def _vms_in_use(self) -> set[Vm]:
-        jobs = (job for name in ("queue", "history") for job in self._jobs(name) if job.started)
-        placements = (place(job, self._config) for job in jobs)
-        vms = {placed.vm for placed in placements if not isinstance(placed, str)}
-        return vms | {size.vm for size in self._config.partitions.values()}
 
-    def _history_is_in(self) -> bool:
-        snapshot = self._board.snapshot()
-        if "history" not in self._cluster.collectors or "history" in snapshot.not_applicable:
-            return True
-        return "ledger" in snapshot.data and bool(snapshot.data["ledger"].caught_up)
+class CostCollector:
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._counter = CostCounter(source.cluster.name, source.cluster.azure or Azure())
+        self._problems: Listing[Job] = Listing()
+        self._pruned_at = 0
+        self._is_in_one_currency = False
+
+    def stored(self) -> Costs:
+        has_history = self._source.cluster.collectors.get("history") is not False
+        with self._source.ledger.transaction(write=False) as db:
+            return self._read(db, self._source.now(), has_history)
+
+    def collect(self, queue: Sequence[Job], prices: Prices | None, has_history: bool) -> Costs:
+        """`prices` is None where that collector is off."""
+        ledger, counter, now = self._source.ledger, self._counter, self._source.now()
+        is_done = False
+        while not is_done:
+            with ledger.transaction() as db:
+                is_done = counter.take_runs(db, self._problems, now)
+        counter.charge(ledger, queue, now)
+        prunes = abs(now - self._pruned_at) >= RETIRE_EVERY_SECONDS
+        with ledger.transaction() as db:
+            is_in_one_currency = self._is_in_one_currency or counter.convert_month(db, now)
+            if prunes:
+                counter.prune(db, self._source.config.drop_labels, now)
+            waiting = set(counter.charges.waiting_vms(db))
+            all_asked_for = prices is None or waiting <= prices.wanted
+            is_whole = all_asked_for and (not has_history or counter.consumer.note_if_whole(db))
+            costs = self._read(db, now, has_history)
+        self._is_in_one_currency = is_in_one_currency
+        self._pruned_at = now if prunes else self._pruned_at
+        held_up = bool(waiting and prices and prices.failures)
+        return replace(costs, caught_up=is_whole and not held_up, problems=self._problems)
+
+    def _read(self, db: Database, now: int, has_history: bool) -> Costs:
+        """A backfill that is under way would show as fresh spending, and as too cheap a month."""
+        costs, cluster = self._counter.read(db, now), self._source.cluster
+        missing = self._counter.consumer.seconds_missing(db, costs.month, now) if has_history else 0
+        if missing is None:
+            return replace(costs, counters={}, month_to_date=None)
+        poll = cluster.timer("history").interval or cluster.interval
+        is_known = missing <= max(_MOST_MISSING_SECONDS, 3 * poll)
+        return costs if is_known else replace(costs, month_to_date=None)

@@ -1,11 +1,10 @@
-"""The latest result of each of a cluster's collectors."""
+"""The latest outcome of each of a cluster's collectors."""
 
 import logging
 import math
-import threading
 import time
-from collections.abc import Callable, Collection
-from dataclasses import replace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from hpc_collectors.errors import CollectionError, NotApplicable
@@ -17,121 +16,123 @@ from hpc_exporter.config.schema import ClusterConfig, Config
 log = logging.getLogger(__name__)
 
 
-class Result(NamedTuple):
-    data: Any
-    asked_at: float  # wall clock, before the first command
-    received: float  # monotonic
-    keep_for: float
+class _Outcome(NamedTuple):
+    data: Any = None  # the last good
+    received: float = 0  # monotonic
+    keep_for: float = math.inf
+    health: Health | None = None
+    not_applicable: str | None = None
+
+
+@dataclass
+class _Slot:
+    """Only its collector's thread writes to it, and replaces the outcome whole: so no lock."""
+
+    outcome: _Outcome = _Outcome()  # noqa: RUF009 (immutable)
+    retired: bool = False
 
 
 class Board:
     def __init__(self, config: Config, cluster: ClusterConfig) -> None:
         self.config = config
         self.cluster = cluster
-        self.closed = False
-        self._results: dict[str, Result] = {}
-        self._health: dict[str, Health] = {}
-        self._not_applicable: dict[str, str] = {}
-        self._changed = threading.Condition()
+        self._slots: dict[str, _Slot] = {}
 
     def run(self, name: str, collect: Callable[[], Any], keep_for: float = math.inf) -> bool:
         """Times one collection and posts its outcome. Never raises; False means a failure."""
-        asked_at, began = time.time(), time.monotonic()
-        data, problem = None, ""
-        kind: type[Exception] | None = None
+        slot, began = self._slot(name), time.monotonic()
+        data = failure = None
         try:
             data = collect()
         except NotApplicable as reason:
-            self._post_not_applicable(name, str(reason))
+            if slot.outcome.not_applicable is None:
+                log.info("%s: %s is off: %s", self.cluster.name, name, reason)
+            slot.outcome = _Outcome(not_applicable=str(reason))
             return True
-        except CollectionError as error:
-            problem, kind = str(error), type(error)
         except Exception as error:  # a fault of ours must not stop the timer or pass unseen
-            log.debug("%s failed", name, exc_info=True)
-            problem = f"internal error, traced at --log.level debug: {error!r}"
-            kind = type(error)
-        if isinstance(data, Listing):
-            problem = "; ".join(data.failures)
-        with self._changed:
-            if data is not None:
-                self._results[name] = Result(data, asked_at, time.monotonic(), keep_for)
-            if not self.closed:  # commands that we ended ourselves are no failures
-                self._post_health(name, data, problem, kind, time.monotonic() - began)
-            self._changed.notify_all()
-        return not problem
-
-    def fail(self, name: str, error: CollectionError) -> None:
-        """For a failure that is met outside `run`."""
-        with self._changed:
-            self._post_health(name, None, str(error), type(error), 0)
+            failure = error
+        if slot.retired:  # commands that we ended ourselves are no failures
+            return False
+        outcome = slot.outcome
+        where = f"{self.cluster.name}: {name}"
+        health = next_health(where, outcome.health, failure, data, time.monotonic() - began)
+        if data is not None:
+            outcome = _Outcome(data, time.monotonic(), keep_for)
+        slot.outcome = outcome._replace(health=health, not_applicable=None)
+        return health.up
 
     def put(self, name: str, data: Any) -> None:
         """Data that never goes stale, and says nothing of a collector's health."""
-        with self._changed:
-            self._results[name] = Result(data, time.time(), time.monotonic(), math.inf)
+        slot = self._slot(name)
+        slot.outcome = slot.outcome._replace(data=data, received=time.monotonic())
 
-    def result(self, name: str) -> Result | None:
-        """The last good result, unless it is stale."""
-        result = self._results.get(name)
-        if result is None:
-            return None
-        keep_for, health = result.keep_for, self._health.get(name)
-        if health and not health.up and keep_for < math.inf:
-            keep_for = min(keep_for, self.cluster.stale_after or keep_for)
-        return result if time.monotonic() - result.received <= keep_for else None
+    def has_data(self, name: str) -> bool:
+        return self._slot(name).outcome.data is not None
 
-    def has_tried(self, names: Collection[str]) -> bool:
-        return all(name in self._health or name in self._not_applicable for name in names)
-
-    def wait_until_tried(self, name: str, seconds: float) -> None:
-        with self._changed:
-            self._changed.wait_for(lambda: self.closed or self.has_tried([name]), seconds)
+    def has_tried(self, names: Iterable[str]) -> bool:
+        outcomes = (self._slot(name).outcome for name in names)
+        return all(outcome.health or outcome.not_applicable is not None for outcome in outcomes)
 
     def snapshot(self) -> Snapshot:
-        with self._changed:
-            data = {name: r.data for name in self._results if (r := self.result(name))}
-            health, not_applicable = dict(self._health), dict(self._not_applicable)
-        return Snapshot(self.config, self.cluster, time.time(), data, health, not_applicable)
+        data, health, not_applicable, ages = {}, {}, {}, {}
+        for name, slot in list(self._slots.items()):
+            outcome = slot.outcome
+            age = time.monotonic() - outcome.received
+            is_stale = outcome.data is not None and age > self._keep_for(outcome)
+            if outcome.data is not None and not is_stale:
+                data[name], ages[name] = outcome.data, age
+            if outcome.not_applicable is not None:
+                not_applicable[name] = outcome.not_applicable
+            elif outcome.health and outcome.health.up and is_stale:
+                error = "it has not answered for so long that its figures are withdrawn"
+                health[name] = replace(outcome.health, up=False, last_error=error)
+            elif outcome.health:
+                health[name] = outcome.health
+        return Snapshot(self.config, self.cluster, time.time(), data, health, not_applicable, ages)
 
-    def take_over(self, old: "Board", names: Collection[str]) -> None:
-        """Carries results across a reload, so that no series has a gap."""
-        with old._changed:
-            self._results = {k: v for k, v in old._results.items() if k in names}
-            self._health = {k: v for k, v in old._health.items() if k in names}
-            self._not_applicable = {k: v for k, v in old._not_applicable.items() if k in names}
+    def share(self, name: str, other: "Board") -> None:
+        """Across a reload, so that even a collection that is under way arrives here."""
+        self._slots[name] = other._slot(name)
 
-    def close(self) -> None:
-        with self._changed:
-            self.closed = True
-            self._changed.notify_all()
+    def retire(self, name: str) -> None:
+        self._slot(name).retired = True
 
-    def _post_not_applicable(self, name: str, reason: str) -> None:
-        with self._changed:
-            if name not in self._not_applicable:
-                log.info("%s: %s is off: %s", self.cluster.name, name, reason)
-            self._not_applicable[name] = reason
-            self._health.pop(name, None)
-            self._results.pop(name, None)
-            self._changed.notify_all()
+    def _slot(self, name: str) -> _Slot:
+        return self._slots.setdefault(name, _Slot())
 
-    def _post_health(
-        self, name: str, data: Any, problem: str, kind: type[Exception] | None, duration: float
-    ) -> None:
-        before = self._health.get(name, Health(up=True, duration=0))
-        health = replace(before, up=not problem, duration=duration)
-        if problem:
-            health = replace(health, errors=before.errors + 1, last_error=problem, error_type=kind)
-        else:
-            health = replace(health, last_success=time.time())
-        if isinstance(data, Listing):
-            skipped = {"malformed": 0, **data.skipped}
-            health = replace(health, skipped=skipped, first_problem=data.first_problem)
-        where = f"{self.cluster.name}: {name}"
-        if before.up and problem:
-            log.error("%s failed: %s", where, problem)
-        elif health.up and not before.up:
-            log.info("%s works again", where)
-        if health.first_problem and not before.first_problem:
-            log.warning("%s skips records, first: %s", where, health.first_problem)
-        self._health[name] = health
-        self._not_applicable.pop(name, None)
+    def _keep_for(self, outcome: _Outcome) -> float:
+        if outcome.health and not outcome.health.up and outcome.keep_for < math.inf:
+            return min(outcome.keep_for, self.cluster.stale_after or math.inf)
+        return outcome.keep_for
+
+
+def next_health(
+    where: str, before: Health | None, failure: Exception | None, data: Any, duration: float
+) -> Health:
+    """Judges one run of a collector, and logs what has changed since the last."""
+    before = before or Health(up=True, duration=0)
+    account = data if isinstance(data, Listing) else getattr(data, "problems", None)
+    problem = "; ".join(account.failures) if account else ""
+    if isinstance(failure, CollectionError):
+        problem = str(failure)
+    elif failure:
+        log.debug("%s failed", where, exc_info=failure)
+        problem = f"internal error, traced at --log.level debug: {failure!r}"
+    health = replace(before, up=not problem, duration=duration)
+    if problem:
+        kind = type(failure) if failure else None
+        health = replace(health, errors=before.errors + 1, last_error=problem, error_type=kind)
+    else:
+        health = replace(health, last_success=time.time())
+    if account:
+        skipped = {"malformed": 0} if account is data else {}
+        health = replace(
+            health, skipped=skipped | account.skipped, first_problem=account.first_problem
+        )
+    if before.up and problem:
+        log.error("%s failed: %s", where, problem)
+    elif health.up and not before.up:
+        log.info("%s works again", where)
+    if health.first_problem and not before.first_problem:
+        log.warning("%s skips records, first: %s", where, health.first_problem)
+    return health

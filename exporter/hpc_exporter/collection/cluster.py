@@ -1,44 +1,48 @@
 """One cluster: which collectors it has, how often they run, and with which tools."""
 
 import math
-import time
-from collections.abc import Callable, Collection
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
 
-from hpc_collectors.errors import CollectionError, NotApplicable
+from hpc_collectors.errors import NotApplicable
 from hpc_collectors.process import ProcessTools
-from hpc_collectors.records import Listing, Usage
+from hpc_collectors.records import Selection
 from hpc_collectors.registry import SCHEDULERS
 from hpc_collectors.scheduler import Scheduler
+from hpc_collectors.spans import Span
 from hpc_collectors.tools import Tools
-from hpc_exporter.analysis.efficiency import size
-from hpc_exporter.collection.azure import add_cost_collectors
 from hpc_exporter.collection.board import Board
-from hpc_exporter.collection.history import History
+from hpc_exporter.collection.collected import COLLECTORS
+from hpc_exporter.collection.collector import Collector, Source
+from hpc_exporter.collection.run_reader import RunReader
 from hpc_exporter.collection.snapshot import Snapshot
-from hpc_exporter.config.schema import ClusterConfig, Config
-from hpc_exporter.ledger.finished import FinishedJobs
-from hpc_exporter.ledger.journal import Book
+from hpc_exporter.config.schema import ClusterConfig, Config, Timer
 from hpc_exporter.ledger.store import Ledger
 
 ToolMaker = Callable[[ClusterConfig, float], Tools]
 
-# In cluster intervals: these cost the scheduler more, or change less.
-_SLOWER = {"usage": 5, "fairshare": 5, "info": 10}
 _STALE_AFTER_INTERVALS = 3
-_WAIT_FOR_CONTROLLER_SECONDS = 2
 
 
 def real_tools(cluster: ClusterConfig, timeout: float) -> Tools:
     return ProcessTools(timeout, cluster.ssh, cluster.commands)
 
 
-class Collector(NamedTuple):
-    collect: Callable[[], Any]
-    interval: float
-    keep_for: float
+@dataclass(eq=False)
+class Worker:
+    """A collector at work for one cluster. It outlives a reload that leaves `settings` alone."""
+
+    collector: Collector[Any]
+    source: Source
+    settings: object
+
+    @cached_property
+    def collect(self) -> Callable[[Snapshot], Any]:
+        return self.collector.make(self.source)
 
 
 class Cluster:
@@ -48,81 +52,143 @@ class Cluster:
         cluster: ClusterConfig,
         make_tools: ToolMaker = real_tools,
         ledger: Ledger | None = None,
+        previous: "Cluster | None" = None,
     ) -> None:
-        """Without a ledger nothing is stored, and there are no counters."""
+        """Without a ledger nothing is stored. `previous` is the same cluster before a reload."""
         self.name = cluster.name
         self.config = cluster
         self.board = Board(config, cluster)
         self.ledger = ledger
-        self.collectors: dict[str, Collector] = {}
+        self.collectors: dict[str, Worker] = {}
         self._make_tools = make_tools
         self._tools: list[Tools] = []
-        books: list[Book] = [FinishedJobs(cluster.name, cluster.backfill, config.drop_labels)]
-        if cluster.azure:
-            books += add_cost_collectors(self)
-        for name in self.scheduler().collectors:
-            scheduler = self.scheduler(self.config.timer(name).timeout)
-            collect = getattr(scheduler, name)
-            if name == "history":
-                collect = History(scheduler, self.board, ledger, books, self._clear_at).collect
-            elif name == "usage":
-                collect = partial(self._usage, scheduler)
-            self.add(name, collect, cluster.interval * _SLOWER.get(name, 1))
-
-    def add(
-        self, name: str, collect: Callable[[], Any], interval: float, *, goes_stale: bool = True
-    ) -> None:
-        """Adds a collector, unless the config turns it off; its own timer wins over `interval`."""
-        if self.config.collectors.get(name) is not False:
-            interval = self.config.timer(name).interval or interval
-            stale_after = self.config.stale_after or _STALE_AFTER_INTERVALS * interval
-            # While a collector works, its data must last until the next run.
-            keep_for = max(stale_after, interval + self.config.interval) if goes_stale else math.inf
-            self.collectors[name] = Collector(collect, interval, keep_for)
+        offered = self._offered()
+        for name, collector in COLLECTORS.items():
+            if not self._has(collector, offered):
+                continue
+            timeout = self._timer(collector).timeout or cluster.timeout
+            way = (cluster.scheduler, cluster.ssh, cluster.commands, cluster.settings, timeout)
+            settings = (way, collector.settings(config, cluster))
+            worker = previous.collectors.get(name) if previous else None
+            if previous and worker and worker.settings == settings:
+                self.board.share(name, previous.board)
+            else:
+                source = Source(config, cluster, make_tools(cluster, timeout), ledger)
+                worker = Worker(collector, source, settings)
+            self.collectors[name] = worker
 
     def scheduler(self, timeout: float | None = None) -> Scheduler:
+        """One for the caller's own use."""
         tools = self._make_tools(self.config, timeout or self.config.timeout)
         self._tools.append(tools)
         return SCHEDULERS[self.config.scheduler](tools, self.config.settings)
 
-    def collect(self, name: str) -> bool:
-        collector = self.collectors[name]
-        return self.board.run(name, collector.collect, collector.keep_for)
+    def runs(self, start: int, end: int, selection: Selection | None = None) -> RunReader:
+        """The finished runs that reach into this range; it reads the ledger, if it may."""
+        scheduler = self.scheduler(self.config.timer("history").timeout)
+        ledger = self.ledger or Ledger(self.board.config.state_folder)
+        return RunReader(self.name, scheduler, ledger, Span(start, end), selection or Selection())
 
-    def collect_once(self, names: Collection[str] | None = None) -> Snapshot:
-        """Runs these collectors, or all, side by side. Nothing goes stale while others finish."""
-        chosen = {n: c for n, c in self.collectors.items() if names is None or n in names}
-        self.collectors = chosen
-        with ThreadPoolExecutor(len(chosen) or 1) as pool:
-            for name, collector in chosen.items():
-                pool.submit(self.board.run, name, collector.collect)
+    def interval(self, name: str) -> float:
+        collector, usual = COLLECTORS[name], self.config.interval
+        interval = self._timer(collector).interval or collector.every * usual
+        return min(interval, usual) if collector.caches_answers else interval
+
+    def collect(self, name: str) -> bool:
+        """Runs one collector, unless it is too early for that. False means a failure."""
+        collector, timer = COLLECTORS[name], self._timer(COLLECTORS[name])
+        self._show_stored(name)
+        if not self.board.has_tried(self._present(collector.earlier)):
+            return True
+        keep_for = math.inf
+        if not collector.stored:
+            interval = self.interval(name)
+            # While a collector works, its data must last until the next run has ended.
+            next_run = interval + self.config.interval + (timer.timeout or self.config.timeout)
+            stale_after = self.config.stale_after or _STALE_AFTER_INTERVALS * interval
+            keep_for = max(stale_after, next_run)
+        return self.board.run(name, partial(self._call, name), keep_for)
+
+    def due_after(self, name: str) -> list[str]:
+        """The collectors that should run now that this one has."""
+        done = COLLECTORS[name]
+        return [
+            other
+            for other, worker in self.collectors.items()
+            if worker.collector.follows is done
+            or (done in worker.collector.earlier and not self.board.has_tried([other]))
+        ]
+
+    def collect_once(
+        self, names: Collection[str] | None = None, catch_up_seconds: float = math.inf
+    ) -> Snapshot:
+        """Runs these collectors, or all, side by side as far as their order allows."""
+        self.collectors = {n: w for n, w in self.collectors.items() if names is None or n in names}
+        started: dict[str, Future[None]] = {}
+
+        def collect(name: str) -> None:
+            self._show_stored(name)
+            wait([started[other] for other in self._present(COLLECTORS[name].earlier)])
+            self.board.run(name, partial(self._call, name))  # nothing goes stale meanwhile
+
+        with ThreadPoolExecutor(len(self.collectors) or 1) as pool:
+            for name, worker in self.collectors.items():
+                worker.source.catch_up_seconds = catch_up_seconds
+                started[name] = pool.submit(collect, name)
         return self.board.snapshot()
 
-    def wait_for(self, name: str, seconds: float = 86400) -> None:
-        """Until that collector, if there is one, has been tried for the first time."""
-        if name in self.collectors:
-            self.board.wait_until_tried(name, seconds)
+    def close(self, but: Collection[Worker] = ()) -> None:
+        """Ends the commands under way, except those of workers that go on after a reload."""
+        closers = [tools.close for tools in self._tools]
+        for name, worker in self.collectors.items():
+            if worker not in but:
+                self.board.retire(name)
+                closers.append(worker.source.close)
+        side_by_side(closers)
 
-    def close(self) -> None:
-        self.board.close()
-        with ThreadPoolExecutor(len(self._tools)) as pool:  # each may wait for a SIGTERM to work
-            pool.map(lambda tools: tools.close(), self._tools)
+    def _offered(self) -> Collection[str]:
+        """A scheduler class that cannot even be made fails in each collector, and says so there."""
+        try:
+            return self.scheduler().collectors
+        except Exception:
+            return ("info", "queue", "nodes")
 
-    def _usage(self, scheduler: Scheduler) -> Listing[Usage]:
-        if "queue" not in self.collectors:
-            raise NotApplicable("it needs the queue collector")
-        self.wait_for("queue")
-        if (queue := self.board.result("queue")) is None:
-            raise CollectionError("there is no queue listing to measure")
-        running = [job for job in queue.data.records if job.state == "running" and not job.booting]
-        running.sort(key=size, reverse=True)
-        return scheduler.usage(running, time.monotonic() - queue.received)
+    def _has(self, collector: Collector[Any], offered: Collection[str]) -> bool:
+        if self.config.collectors.get(collector.name) is False:
+            return False
+        if collector.uses_ledger and self.ledger is None:
+            return False
+        if collector.follows:
+            return collector.follows.name in self.collectors
+        return bool(collector.when(self.config)) if collector.when else collector.name in offered
 
-    def _clear_at(self, now: int) -> int:
-        """When the scheduler last said that no ended job is still on its way to the history."""
-        statistic = SCHEDULERS[self.config.scheduler].backlog_statistic
-        if statistic is None or "controller" not in self.collectors:
-            return now
-        self.wait_for("controller", _WAIT_FOR_CONTROLLER_SECONDS)
-        result = self.board.result("controller")
-        return min(now, int(result.asked_at)) if result and not result.data.get(statistic) else 0
+    def _timer(self, collector: Collector[Any]) -> Timer:
+        leader = collector.follows
+        return self._timer(leader) if leader else self.config.timer(collector.name)
+
+    def _present(self, collectors: Iterable[Collector[Any]]) -> list[str]:
+        return [collector.name for collector in collectors if collector.name in self.collectors]
+
+    def _show_stored(self, name: str) -> None:
+        """So that stored figures show at once, even while the scheduler is down."""
+        worker, board = self.collectors[name], self.board
+        if worker.collector.stored and not board.has_data(name) and not board.has_tried([name]):
+            with suppress(Exception):  # its first run will meet the same fault, and report it
+                board.put(name, worker.collector.stored(worker.source))
+
+    def _call(self, name: str) -> Any:
+        worker, latest = self.collectors[name], self.board.snapshot()
+        for needed in worker.collector.required:
+            if needed.name not in latest.health:
+                raise NotApplicable(f"it needs the {needed.name} collector")
+        return worker.collect(latest)
+
+
+def side_by_side(closers: Collection[Callable[[], None]]) -> None:
+    """Each may wait for a SIGTERM to work. Where no thread can be had, they take turns."""
+    with ThreadPoolExecutor(len(closers) or 1) as pool:
+        for close in closers:
+            try:
+                pool.submit(close)
+            except RuntimeError:
+                close()

@@ -1,16 +1,30 @@
-"""What the collectors have brought of one cluster."""
+"""The collectors, each declared once, and what they have brought of one cluster.
 
-from collections.abc import Mapping
+The names under `collectors:` in the config, the lines of `check` and the health metrics all follow
+from the declarations in `Collected`.
+"""
+
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from hpc_collectors.policies import AccountShare, License, Limit, QueueState, Reservation
-from hpc_collectors.records import Identity, Job, Listing, Node, Share, Usage
+from hpc_collectors.errors import CollectionError
+from hpc_collectors.records import Job, Listing, Usage
+from hpc_collectors.spans import Span
+from hpc_exporter.analysis.efficiency import size
+from hpc_exporter.collection.azure import CostCollector, PriceCollector, Prices
+from hpc_exporter.collection.collector import Collector, Source, asks
+from hpc_exporter.collection.counters import CounterCollector, Counters
+from hpc_exporter.collection.recent_runs import RecentRunReader, RecentRuns
+from hpc_exporter.collection.run_writer import RunWriter
 from hpc_exporter.config.schema import ClusterConfig, Config
+from hpc_exporter.cost.counter import Costs
 
 
 @dataclass(frozen=True)
 class Health:
+    """How a collector's last run went."""
+
     up: bool
     duration: float
     last_success: float | None = None
@@ -21,62 +35,128 @@ class Health:
     first_problem: str = ""  # of the skipped records
 
 
+def _usage(source: Source) -> Callable[["Collected"], Listing[Usage]]:
+    def collect(latest: "Collected") -> Listing[Usage]:
+        if latest.queue is None:
+            raise CollectionError("there is no queue listing to measure")
+        running = [j for j in latest.queue.records if j.state == "running" and not j.booting]
+        running.sort(key=lambda job: size(job, latest.cluster.queues), reverse=True)
+        return source.scheduler.usage(running, latest.ages["queue"])
+
+    return collect
+
+
+def _history(source: Source) -> Callable[["Collected"], RecentRuns]:
+    reader = RecentRunReader(source.scheduler)
+    return lambda _: reader.collect(source.now())
+
+
+def _runs(source: Source) -> Callable[["Collected"], Listing[Span]]:
+    writer = RunWriter(source)
+
+    def collect(latest: "Collected") -> Listing[Span]:
+        recent = latest.history if latest.health["history"].up else None
+        return writer.collect(recent, clear_at(latest, source.scheduler.backlog_statistic))
+
+    def clear_at(latest: "Collected", statistic: str | None) -> int | None:
+        """When the scheduler last said that no ended job is still on its way to the history."""
+        if statistic is None or "controller" not in latest.health:
+            return int(latest.now)
+        if latest.controller is None or latest.controller.get(statistic):
+            return None
+        return int(latest.now - latest.ages["controller"] - latest.health["controller"].duration)
+
+    return collect
+
+
+def _counters(source: Source) -> Callable[["Collected"], Counters]:
+    collector = CounterCollector(source)
+    return lambda _: collector.collect()
+
+
+def _prices(source: Source) -> Callable[["Collected"], Prices]:
+    collector = PriceCollector(source)
+    return lambda latest: collector.collect(_jobs(latest.queue) + _jobs(latest.history))
+
+
+def _cost(source: Source) -> Callable[["Collected"], Costs]:
+    collector = CostCollector(source)
+
+    def collect(latest: "Collected") -> Costs:
+        prices = latest.prices if "prices" in latest.health else None
+        return collector.collect(_jobs(latest.queue), prices, has_history="runs" in latest.health)
+
+    return collect
+
+
+def _jobs(listing: Listing[Job] | None) -> list[Job]:
+    return listing.records if listing else []
+
+
+def _has_azure(cluster: ClusterConfig) -> bool:
+    return cluster.azure is not None
+
+
+def _ledger_settings(config: Config, cluster: ClusterConfig) -> object:
+    of_file = (config.state_folder, config.keep_runs, config.max_ledger_size, config.drop_labels)
+    return of_file, cluster.backfill, cluster.azure, cluster.interval, cluster.collectors
+
+
 @dataclass(frozen=True)
 class Collected:
-    """A collector's data is None until it has succeeded, and again once it is stale."""
+    """A collector's attribute is None until it has succeeded, and again once its data is stale."""
 
     config: Config
     cluster: ClusterConfig
     now: float
-    data: Mapping[str, Any]
+    data: Mapping[str, Any]  # by the collectors' names; the attributes below give it with its type
     health: Mapping[str, Health] = field(default_factory=dict)
     not_applicable: Mapping[str, str] = field(default_factory=dict)  # and why
+    ages: Mapping[str, float] = field(default_factory=dict)  # of the data, in seconds
 
-    @property
-    def info(self) -> Identity | None:
-        return self.data.get("info")
+    info = asks(lambda scheduler: scheduler.info(), every=10)
+    queue = asks(lambda scheduler: scheduler.queue())
+    nodes = asks(lambda scheduler: scheduler.nodes())
+    history = Collector(_history)
+    usage = Collector(_usage, every=5, needs=[queue])
+    fairshare = asks(lambda scheduler: scheduler.fairshare(), every=5)
+    controller = asks(lambda scheduler: scheduler.controller())
+    queue_states = asks(lambda scheduler: scheduler.queue_states(), every=2)
+    licenses = asks(lambda scheduler: scheduler.licenses(), every=2)
+    reservations = asks(lambda scheduler: scheduler.reservations(), every=5)
+    limits = asks(lambda scheduler: scheduler.limits(), every=5)
+    account_shares = asks(lambda scheduler: scheduler.account_shares(), every=5)
+    runs = Collector(
+        _runs, follows=history, after=[controller], uses_ledger=True, settings=_ledger_settings
+    )
+    ledger = Collector(
+        _counters,
+        follows=runs,
+        uses_ledger=True,
+        stored=lambda source: CounterCollector(source).stored(),
+        settings=_ledger_settings,
+    )
+    prices = Collector(
+        _prices,
+        caches_answers=True,
+        after=[queue, runs],
+        when=_has_azure,
+        stored=lambda source: PriceCollector(source).stored(),
+        settings=_ledger_settings,
+        fix="check the way to Azure, such as HTTPS_PROXY, or give your own `rates`",
+    )
+    cost = Collector(
+        _cost,
+        after=[queue, runs, prices],
+        when=_has_azure,
+        uses_ledger=True,
+        stored=lambda source: CostCollector(source).stored(),
+        settings=_ledger_settings,
+    )
 
-    @property
-    def queue(self) -> Listing[Job] | None:
-        return self.data.get("queue")
 
-    @property
-    def nodes(self) -> Listing[Node] | None:
-        return self.data.get("nodes")
-
-    @property
-    def history(self) -> Listing[Job] | None:
-        """The runs that ended lately: at least since the top of the hour."""
-        return self.data.get("history")
-
-    @property
-    def usage(self) -> Listing[Usage] | None:
-        return self.data.get("usage")
-
-    @property
-    def fairshare(self) -> Listing[Share] | None:
-        return self.data.get("fairshare")
-
-    @property
-    def controller(self) -> Mapping[str, float] | None:
-        return self.data.get("controller")
-
-    @property
-    def queue_states(self) -> Listing[QueueState] | None:
-        return self.data.get("queue_states")
-
-    @property
-    def licenses(self) -> Listing[License] | None:
-        return self.data.get("licenses")
-
-    @property
-    def reservations(self) -> Listing[Reservation] | None:
-        return self.data.get("reservations")
-
-    @property
-    def limits(self) -> Listing[Limit] | None:
-        return self.data.get("limits")
-
-    @property
-    def account_shares(self) -> Listing[AccountShare] | None:
-        return self.data.get("account_shares")
+# Each stands after those that it depends on.
+COLLECTORS: Mapping[str, Collector[Any]] = {
+    name: value for name, value in vars(Collected).items() if isinstance(value, Collector)
+}
+CONFIGURABLE = tuple(name for name, collector in COLLECTORS.items() if not collector.follows)

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -17,21 +18,6 @@ from hpc_exporter.config.strict_yaml import ConfigError, not_one_of
 log = logging.getLogger(__name__)
 
 DEFAULT_FILE = Path("/etc/hpc-exporter/config.yml")
-COLLECTORS = (
-    "info",
-    "queue",
-    "nodes",
-    "history",
-    "usage",
-    "fairshare",
-    "controller",
-    "queue_states",
-    "licenses",
-    "reservations",
-    "limits",
-    "account_shares",
-)
-COLLECTORS_FOR_AZURE = ("prices", "cost")
 
 _COMMON_KEYS = frozenset(ClusterConfig.__struct_fields__) - {"settings"}
 _ON_WHEN_EMPTY = ("azure", "graphite")
@@ -42,7 +28,8 @@ def default_file() -> Path | None:
     return DEFAULT_FILE if os.access(DEFAULT_FILE, os.R_OK) else None
 
 
-def load(path: Path) -> Config:
+def load(path: Path, collectors: Collection[str] | None = None) -> Config:
+    """`collectors` are the names that may stand under `collectors:`; None takes any."""
     document = _without_empty_keys(strict_yaml.read(path))
     entries = []
     if isinstance(document, dict) and isinstance(document.get("clusters"), list):
@@ -52,7 +39,7 @@ def load(path: Path) -> Config:
         raise ConfigError(f"{path}: drop_labels: {not_one_of('label', label, DROPPABLE_LABELS)}")
     clusters: dict[str, ClusterConfig] = {}
     for number, entry in enumerate(entries):
-        cluster = _cluster(_without_empty_keys(entry), path, f"clusters[{number}]")
+        cluster = _cluster(_without_empty_keys(entry), path, f"clusters[{number}]", collectors)
         if clusters.setdefault(cluster.name, cluster) is not cluster:
             problem = f"duplicate name `{cluster.name}`; expected one of its own for each cluster"
             raise ConfigError(f"{path}: clusters[{number}].name: {problem}")
@@ -83,7 +70,7 @@ def detect_clusters() -> tuple[ClusterConfig, ...]:
     return tuple(clusters.values())
 
 
-def _cluster(entry: Any, path: Path, key: str) -> ClusterConfig:
+def _cluster(entry: Any, path: Path, key: str, collectors: Collection[str] | None) -> ClusterConfig:
     own = {}
     if isinstance(entry, dict):
         own = {name: entry.pop(name) for name in list(entry) if name not in _COMMON_KEYS}
@@ -100,7 +87,7 @@ def _cluster(entry: Any, path: Path, key: str) -> ClusterConfig:
     for place, what, given, allowed in (
         (key, f"key of a {kind.name} cluster", own, (*_COMMON_KEYS, *own_keys)),
         (f"{key}.commands", "tool", cluster.commands, (*kind.tool_names, "ssh")),
-        (f"{key}.collectors", "collector", cluster.collectors, COLLECTORS + COLLECTORS_FOR_AZURE),
+        (f"{key}.collectors", "collector", cluster.collectors, collectors or cluster.collectors),
     ):
         for name in given:
             if name not in allowed:

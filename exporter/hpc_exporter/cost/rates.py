@@ -12,7 +12,7 @@ from typing import NamedTuple
 from hpc_collectors.azure.prices import Price
 from hpc_collectors.azure.vm import Vm
 from hpc_exporter.config.azure import Azure
-from hpc_exporter.ledger.prices import Sighting, Step
+from hpc_exporter.ledger.prices import RatePeriod, Sighting
 
 # How long after it was last seen a list price is taken to have held, when a later one is known.
 TRUSTED_SECONDS = 86400
@@ -25,10 +25,15 @@ class Charge(NamedTuple):
 
 
 class Timeline:
-    def __init__(self, steps: Sequence[Step]) -> None:
+    def __init__(self, steps: Sequence[RatePeriod]) -> None:
         """The last step has no end."""
         self.steps = steps
         self._ends = [step.until for step in steps]
+
+    @classmethod
+    def continuing(cls, settled: Sequence[RatePeriod]) -> "Timeline":
+        """The last of the settled rates goes on."""
+        return cls([*settled[:-1], settled[-1]._replace(until=math.inf)])
 
     def charge(self, start: float, stop: float) -> Charge:
         index = bisect_right(self._ends, start)
@@ -45,7 +50,7 @@ class Timeline:
             price = price._replace(per_hour=cost * 3600 / (stop - start))
         return Charge(cost, price, backdated)
 
-    def until(self, moment: int) -> list[Step]:
+    def until(self, moment: int) -> list[RatePeriod]:
         past = [step for step in self.steps if step.until < moment]
         return [*past, self.steps[len(past)]._replace(until=moment)]
 
@@ -67,14 +72,12 @@ class Terms:
         return price._replace(per_hour=round(price.per_hour * self._factor, 12))
 
     def timeline(
-        self, vm: Vm, settled: Sequence[Step], sightings: Sequence[Sighting]
+        self, vm: Vm, settled: Sequence[RatePeriod], sightings: Sequence[Sighting]
     ) -> Timeline | None:
         price = self.configured(vm)
-        open_steps = [Step(math.inf, price)] if price else list(self._steps(sightings))
+        open_steps = [RatePeriod(math.inf, price)] if price else list(self._steps(sightings))
         if not open_steps:
-            if not settled:
-                return None
-            open_steps = [Step(math.inf, settled[-1].price)]  # the last good rate
+            return Timeline.continuing(settled) if settled else None
         steps = list(settled)
         for step in open_steps:
             if not steps or step.until > steps[-1].until:
@@ -83,12 +86,12 @@ class Terms:
                 steps.append(step)
         return Timeline(steps)
 
-    def _steps(self, sightings: Sequence[Sighting]) -> Iterator[Step]:
+    def _steps(self, sightings: Sequence[Sighting]) -> Iterator[RatePeriod]:
         for sighting, following in zip(sightings, [*sightings[1:], None], strict=False):
             price = self.discounted(sighting.price)
-            yield Step(sighting.since, price, backdated=True)
+            yield RatePeriod(sighting.since, price, backdated=True)
             trusted_to = sighting.seen + TRUSTED_SECONDS
-            yield Step(min(following.since, trusted_to) if following else math.inf, price)
+            yield RatePeriod(min(following.since, trusted_to) if following else math.inf, price)
 
 
 def with_sighting(history: Sequence[Sighting], vm: Vm, price: Price, now: int) -> list[Sighting]:

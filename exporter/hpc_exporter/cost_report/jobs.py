@@ -35,6 +35,7 @@ class JobSummary:
     backdated: int = 0
     from_partition: int = 0
     cpus_guessed: int = 0
+    runaways: list[str] = field(default_factory=list)
     unpriced: Counter[str] = field(default_factory=Counter)  # by reason
     examples: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     by_vm: dict[Vm, Sum] = field(default_factory=lambda: defaultdict(Sum))
@@ -67,6 +68,8 @@ def write_jobs(
             if job.started is None:
                 summary.never_started += job.count
                 continue
+            if job.runaway:
+                summary.runaways.append(job.id)
             placed = place(job, config)
             if isinstance(placed, str):
                 summary.leave_out(placed, job.id)
@@ -84,7 +87,7 @@ def write_jobs(
                 cells[number] = str(stop - start)
             write((*cells, *cached_price_cells(placed.vm, charge.price, config.currency), cost))
             summary.processed += 1
-            summary.running += job.ended is None
+            summary.running += job.ended is None and not job.runaway
             summary.backdated += charge.backdated
             summary.from_partition += placed.from_partition
             summary.cpus_guessed += placed.cpus_guessed

@@ -12,7 +12,7 @@ from hpc_exporter.config.azure import Azure
 from hpc_exporter.config.schema import ClusterConfig
 from hpc_exporter.cost.price_list import PriceList
 from hpc_exporter.cost.rates import Terms, Timeline
-from hpc_exporter.ledger.prices import Step
+from hpc_exporter.ledger.prices import RatePeriod
 from hpc_exporter.ledger.store import Ledger, LedgerError
 
 log = logging.getLogger(__name__)
@@ -27,7 +27,7 @@ class Pricer:
         self._ledger = ledger
         self._list = PriceList(cluster, config)
         self._terms = Terms(config)
-        self._settled: dict[Vm, list[Step]] = {}
+        self._settled: dict[Vm, list[RatePeriod]] = {}
         self._timelines: dict[Vm, Timeline | None] = {}
         self._given_up = False
         try:

@@ -6,34 +6,43 @@ from typing import NamedTuple
 import msgspec
 
 from hpc_collectors.azure.vm import Vm
-from hpc_collectors.records import Job
 from hpc_exporter.ledger.prices import vm_key, vm_of
 from hpc_exporter.ledger.store import Database
 
-CLOSED_KEPT_SECONDS = 86400  # far longer than a queue listing is served
+SETTLED_KEPT_SECONDS = 86400  # far longer than a queue listing is served
 _OPEN_KEPT_SECONDS = 35 * 86400
 _WAITING_KEPT_SECONDS = 366 * 86400
 
 
-def tab_key(job: Job) -> str:
-    """Not `Job.run`: the start time moves when a node has powered up."""
-    return f"{job.raw_id}/{job.submitted or ''}"
+class Charged(NamedTuple):
+    """What has been charged for one job in a stretch of time.
 
+    A run is matched by its job and its time, since no key holds on every scheduler: a rerun on PBS
+    keeps its submit time, and Slurm gives a resized job a new one.
+    """
 
-class Tab(NamedTuple):
-    charged: float = 0
+    job: str  # its raw id
+    started: int
+    until: int
+    amount: float = 0  # once it is settled: what was charged beyond the run's cost
     seconds: int = 0
     currency: str = ""
-    closed: bool = False  # the run has ended, whatever a queue listing says
+    settled: bool = False  # the run has ended, whatever a queue listing says
 
 
 class FinishedRun(msgspec.Struct, array_like=True, gc=False):
-    key: str
+    """What is needed to charge a run once its VM has a price."""
+
+    key: str  # "job/submitted"
     owner: tuple[str, str, str]
     span: tuple[int, int]  # the seconds that it is charged for
     ended: int
     vms: float
     efficiency: float | None
+
+    @property
+    def job(self) -> str:
+        return self.key.rpartition("/")[0]
 
 
 _decode_run = msgspec.json.Decoder(FinishedRun).decode
@@ -42,14 +51,20 @@ _decode_run = msgspec.json.Decoder(FinishedRun).decode
 class Charges(NamedTuple):
     cluster: str
 
-    def tab(self, db: Database, key: str) -> Tab:
-        query = "SELECT charged, seconds, currency, closed FROM tabs WHERE cluster = ? AND run = ?"
-        return Tab(*db.execute(query, (self.cluster, key)).fetchone() or ())
+    def find(self, db: Database, job: str, started: int, until: int) -> Charged:
+        """What that job has been charged for a time that overlaps this one, if anything."""
+        row = db.execute(
+            "SELECT job, started, until, amount, seconds, currency, settled FROM charges"
+            " WHERE cluster = ? AND job = ? AND (started = ? OR started < ? AND until > ?)"
+            " ORDER BY started DESC",
+            (self.cluster, job, started, until, started),
+        ).fetchone()
+        return Charged(*row) if row else Charged(job, started, until)
 
-    def save_tabs(self, db: Database, tabs: Iterable[tuple[str, Tab]], now: int) -> None:
+    def save(self, db: Database, charges: Iterable[Charged], now: int) -> None:
         db.executemany(
-            "INSERT OR REPLACE INTO tabs VALUES (?, ?, ?, ?, ?, ?, ?)",
-            ((self.cluster, key, *tab, now) for key, tab in tabs),
+            "INSERT OR REPLACE INTO charges VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            ((self.cluster, *charged, now) for charged in charges),
         )
 
     def add_waiting(self, db: Database, runs: Iterable[tuple[Vm, FinishedRun]]) -> None:
@@ -76,10 +91,11 @@ class Charges(NamedTuple):
         db.executemany("DELETE FROM waiting_runs WHERE rowid = ?", (row[:1] for row in rows))
         return [_decode_run(run) for _, run in rows]
 
-    def tidy(self, db: Database, now: int) -> None:
+    def prune(self, db: Database, now: int) -> None:
         db.execute(
-            "DELETE FROM tabs WHERE cluster = ? AND updated < CASE WHEN closed THEN ? ELSE ? END",
-            (self.cluster, now - CLOSED_KEPT_SECONDS, now - _OPEN_KEPT_SECONDS),
+            "DELETE FROM charges WHERE cluster = ?"
+            " AND updated < CASE WHEN settled THEN ? ELSE ? END",
+            (self.cluster, now - SETTLED_KEPT_SECONDS, now - _OPEN_KEPT_SECONDS),
         )
         db.execute(
             "DELETE FROM waiting_runs WHERE cluster = ? AND ended < ?",

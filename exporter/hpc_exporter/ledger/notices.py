@@ -65,4 +65,4 @@ def _is_taken(db: Database, notice: Notice, now: int) -> bool:
 
 def _store(db: Database, notices: Collection[Notice], now: int, *, delivered: bool) -> None:
     rows = ((*notice, delivered, now) for notice in notices)
-    db.executemany("INSERT OR REPLACE INTO notices VALUES (?, ?, ?, ?, ?)", rows)
+    db.executemany("INSERT OR REPLACE INTO notices VALUES (?, ?, ?, ?, ?, NULL)", rows)

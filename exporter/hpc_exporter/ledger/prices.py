@@ -18,8 +18,8 @@ class Sighting(NamedTuple):
     price: Price
 
 
-class Step(NamedTuple):
-    """A rate from the end of the step before it."""
+class RatePeriod(NamedTuple):
+    """The rate of a VM for a time, which starts where the period before it ends."""
 
     until: float
     price: Price
@@ -57,17 +57,19 @@ class StoredPrices(NamedTuple):
             ((*self, vm_key(s.vm), s.since, s.seen, *s.price) for s in sightings),
         )
 
-    def settled(self, db: Database) -> dict[Vm, list[Step]]:
+    def settled(self, db: Database) -> dict[Vm, list[RatePeriod]]:
         found = defaultdict(list)
         for key, until, backdated, *price in db.execute(
             "SELECT vm, until, backdated, per_hour, meter, meter_id, category FROM charged_rates"
             " WHERE cluster = ? AND currency = ? ORDER BY vm, step",
             self,
         ):
-            found[vm_of(key)].append(Step(until, Price(*price), bool(backdated)))
+            found[vm_of(key)].append(RatePeriod(until, Price(*price), bool(backdated)))
         return dict(found)
 
-    def settle(self, db: Database, vm: Vm, before: Sequence[Step], steps: Sequence[Step]) -> None:
+    def settle(
+        self, db: Database, vm: Vm, before: Sequence[RatePeriod], steps: Sequence[RatePeriod]
+    ) -> None:
         """`steps` continue `before`, whose last step they may have made longer."""
         db.executemany(
             "INSERT OR REPLACE INTO charged_rates VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",

@@ -10,6 +10,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from hpc_collectors.errors import CollectionError
+from hpc_exporter.ledger import migration
 from hpc_exporter.ledger.schema import APPLICATION_ID, FORMAT_VERSION, TABLES
 
 log = logging.getLogger(__name__)
@@ -24,11 +25,19 @@ class LedgerError(CollectionError):
 
 
 class Ledger:
-    """Keeps SQLite's rollback journal and a connection per transaction, so that NFS is safe."""
+    """What must outlive the process.
+
+    It keeps SQLite's rollback journal and a connection per transaction, so that NFS is safe.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.path = folder / "ledger.sqlite"
         self._lock = threading.Lock()
+
+    @property
+    def is_readable(self) -> bool:
+        """False also while there is no file yet."""
+        return os.access(self.path, os.R_OK)
 
     @contextmanager
     def transaction(self, *, write: bool = True) -> Iterator[Database]:
@@ -36,9 +45,11 @@ class Ledger:
         with self._lock:
             inode = None
             try:
-                inode = self._create()
-                with closing(sqlite3.connect(self.path, _BUSY_SECONDS, isolation_level=None)) as db:
-                    _create_tables(db)
+                _create_file(self.path)
+                inode = self.path.stat().st_ino
+                with _connect(self.path) as db:
+                    if _format(db) < FORMAT_VERSION:
+                        self._bring_up_to_date(db)
                     self._check_format(db)
                     db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
                     yield db
@@ -57,8 +68,8 @@ class Ledger:
         """What keeps an existing file from being used. Changes nothing."""
         try:
             if self.path.exists():
-                with closing(sqlite3.connect(self.path, _BUSY_SECONDS)) as db:
-                    if _number(db, "SELECT count(*) FROM sqlite_master"):
+                with _connect(self.path) as db:
+                    if not _is_empty(db):
                         self._check_format(db)
         except LedgerError as error:
             return str(error)
@@ -66,23 +77,40 @@ class Ledger:
             return f"{self.path}: {error}"
         return None
 
-    def _create(self) -> int:
-        folder = self.path.parent
-        folder.mkdir(parents=True, exist_ok=True, mode=0o750)
-        with suppress(FileExistsError):
-            self.path.touch(0o640, exist_ok=False)
-            if os.geteuid() == 0:  # a command run with sudo must not lock the service out
-                with suppress(PermissionError):
-                    os.chown(self.path, folder.stat().st_uid, folder.stat().st_gid)
-        return self.path.stat().st_ino
+    def _bring_up_to_date(self, db: Database) -> None:
+        """One transaction, so that a kill leaves the old format whole."""
+        db.execute("BEGIN IMMEDIATE")
+        if _is_empty(db):
+            for statements in TABLES.values():
+                for statement in statements:
+                    db.execute(statement)
+            db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+        self._check_format(db)
+        if _format(db) == 1:  # unless another process was first
+            copy = self._keep_copy(1)
+            migration.from_format_1(db, int(time.time()))
+            log.info("migrating %s; the old file is kept as %s", self.path, copy.name)
+        db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+        db.execute("COMMIT")
+
+    def _keep_copy(self, version: int) -> Path:
+        """Through SQLite, since closing a plain handle on the file would release our lock."""
+        copy = Path(f"{self.path}.format-{version}")
+        draft = Path(f"{copy}.part")
+        for leftover in (draft, Path(f"{draft}-journal")):
+            leftover.unlink(missing_ok=True)
+        _create_file(draft)
+        with _connect(self.path) as source, _connect(draft) as target:
+            source.backup(target)
+        return draft.replace(copy)
 
     def _check_format(self, db: Database) -> None:
-        if (version := _number(db, "PRAGMA user_version")) > FORMAT_VERSION:
+        if (version := _format(db)) > FORMAT_VERSION:
             raise LedgerError(
                 f"{self.path} has format {version}, newer than the {FORMAT_VERSION} that this"
                 " release reads; upgrade hpc-exporter, or use another state folder"
             )
-        if _number(db, "PRAGMA application_id") != APPLICATION_ID:
+        if number(db, "PRAGMA application_id") != APPLICATION_ID:
             raise sqlite3.DatabaseError("it is not a ledger")
 
     def _set_aside(self, error: Exception, inode: int | None) -> str:
@@ -100,16 +128,37 @@ class Ledger:
         return message
 
 
-def _create_tables(db: Database) -> None:
-    if _number(db, "PRAGMA user_version") == 0:
-        db.execute("BEGIN IMMEDIATE")
-        if _number(db, "SELECT count(*) FROM sqlite_master") == 0:
-            for statement in TABLES:
-                db.execute(statement)
-            db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
-            db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
-        db.execute("COMMIT")
+def number(db: Database, query: str) -> int:
+    """The answer to a query for one number; 0 for NULL."""
+    return int(db.execute(query).fetchone()[0] or 0)
 
 
-def _number(db: Database, query: str) -> int:
-    return int(db.execute(query).fetchone()[0])
+def _connect(path: Path) -> closing[Database]:
+    return closing(sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None))
+
+
+def _format(db: Database) -> int:
+    return number(db, "PRAGMA user_version")
+
+
+def _is_empty(db: Database) -> bool:
+    return number(db, "SELECT count(*) FROM sqlite_master") == 0
+
+
+def _create_file(path: Path) -> None:
+    if path.exists():
+        return
+    for folder in reversed([folder for folder in path.parents if not folder.exists()]):
+        folder.mkdir(0o750, exist_ok=True)
+        _give_to_folders_owner(folder)
+    with suppress(FileExistsError):
+        path.touch(0o640, exist_ok=False)
+        _give_to_folders_owner(path)
+
+
+def _give_to_folders_owner(path: Path) -> None:
+    """A command that is run with sudo must not lock the service out."""
+    if os.geteuid() == 0:
+        folder = path.parent.stat()
+        with suppress(PermissionError):
+            os.chown(path, folder.st_uid, folder.st_gid)

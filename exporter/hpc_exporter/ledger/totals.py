@@ -1,7 +1,7 @@
 """The stored counters."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from sys import intern
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ import msgspec
 from hpc_exporter.ledger.store import Database
 
 RETIRE_AFTER_SECONDS = 35 * 86400
+RETIRE_EVERY_SECONDS = 6 * 3600
 
 Labels = tuple[str, ...]
 
@@ -50,6 +51,13 @@ def read(db: Database, cluster: str, wanted: Collection[Total]) -> Totals:
     }
 
 
+def remove(db: Database, cluster: str, total: Total, series: Iterable[Labels]) -> None:
+    db.executemany(
+        "DELETE FROM totals WHERE cluster = ? AND name = ? AND labels = ?",
+        ((cluster, total.name, _encode(labels)) for labels in series),
+    )
+
+
 def retire(
     db: Database, cluster: str, wanted: Collection[Total], dropped: Collection[str], now: int
 ) -> None:
@@ -60,16 +68,9 @@ def retire(
         groups = defaultdict(list)
         for labels, updated in db.execute(query, (cluster, total.name)):
             values = _decode(labels)
-            groups[tuple(values[place] for place in shown)].append((updated, labels))
-        db.executemany(
-            "DELETE FROM totals WHERE cluster = ? AND name = ? AND labels = ?",
-            (
-                (cluster, total.name, labels)
-                for members in groups.values()
-                if max(members)[0] < now - RETIRE_AFTER_SECONDS
-                for _, labels in members
-            ),
-        )
+            groups[tuple(values[place] for place in shown)].append((updated, values))
+        idle = (group for group in groups.values() if max(group)[0] < now - RETIRE_AFTER_SECONDS)
+        remove(db, cluster, total, (values for group in idle for _, values in group))
 
 
 def _encode(labels: Labels) -> str:

@@ -3,11 +3,10 @@
 from hpc_collectors.azure.vm import Vm
 from hpc_exporter.collection.snapshot import Snapshot, records
 from hpc_exporter.config.azure import Azure
-from hpc_exporter.cost import meter
-from hpc_exporter.cost.meter import PRICE_LABELS, Costs, month_start, price_labels
+from hpc_exporter.cost import counter
+from hpc_exporter.cost.counter import PRICE_LABELS, Costs, month_start, price_labels
 from hpc_exporter.cost.placement import NO_PRICE, REASONS, is_billing, place
 from hpc_exporter.cost.rates import Terms
-from hpc_exporter.ledger.prices import Sighting
 from hpc_exporter.ledger.totals import OWNER
 from hpc_exporter.metrics.family import Built, Family, Group, sums
 
@@ -38,32 +37,28 @@ UNPRICED = Family(
 )
 MONTH_TO_DATE = Family(
     "hpc_azure_cost_month_to_date",
-    meter.COST.labels,
+    counter.COST.labels,
     f"Cost of jobs since the first of the UTC month; {_ESTIMATE}",
 )
 _COUNTERS = {
     total: Family(f"hpc_{total.name}_total", total.labels, f"{text}; {_ESTIMATE}", "counter")
     for total, text in {
-        meter.COST: "Cost of jobs, which accrues while they run",
-        meter.WASTED: f"Cost times the idle share of CPUs, of {_KNOWN}",
-        meter.MEASURED: f"Whole cost of {_KNOWN}",
+        counter.COST: "Cost of jobs, which accrues while they run",
+        counter.WASTED: f"Cost times the idle share of CPUs, of {_KNOWN}",
+        counter.MEASURED: f"Whole cost of {_KNOWN}",
     }.items()
 }
 
 
-def _costs(snapshot: Snapshot) -> Costs | None:
-    return snapshot.data.get("cost")
-
-
 def _this_month(snapshot: Snapshot) -> Costs | None:
     """A ledger that fails over the turn of the month leaves the new one unknown."""
-    costs = _costs(snapshot)
+    costs = snapshot.cost
     return costs if costs and costs.month == month_start(snapshot.now) else None
 
 
 def _rates(snapshot: Snapshot, config: Azure, terms: Terms) -> dict[Vm, tuple[float, int]]:
     """Each VM's rate, and when it was last seen."""
-    sightings: list[Sighting] = records(snapshot.data.get("prices"))
+    sightings = records(snapshot.prices)
     listed = {
         sighting.vm: (terms.discounted(sighting.price).per_hour, sighting.seen)
         for sighting in sightings
@@ -104,26 +99,25 @@ def _live(snapshot: Snapshot) -> Built:
 def _live_inputs(snapshot: Snapshot) -> object:
     return snapshot.cluster.azure and (
         snapshot.queue,
-        snapshot.data.get("prices"),
+        snapshot.prices,
         _this_month(snapshot),
     )
 
 
 def _stored(snapshot: Snapshot) -> Built:
-    if (costs := _costs(snapshot)) is None:
+    if (costs := snapshot.cost) is None:
         return {}
     built = {_COUNTERS[total]: samples for total, samples in costs.counters.items()}
-    if _this_month(snapshot):
+    if _this_month(snapshot) and costs.month_to_date is not None:
         built[MONTH_TO_DATE] = {
-            **dict.fromkeys(costs.counters[meter.COST], 0),
+            **dict.fromkeys(costs.counters[counter.COST], 0),
             **costs.month_to_date,
         }
     return built
 
 
 def _caught_up(snapshot: Snapshot) -> bool:
-    costs = _costs(snapshot)
-    return costs is not None and costs.caught_up
+    return snapshot.cost is not None and snapshot.cost.caught_up
 
 
 GROUPS = (
@@ -136,7 +130,7 @@ GROUPS = (
     Group(
         "Azure cost",
         (*_COUNTERS.values(), MONTH_TO_DATE),
-        lambda snapshot: (_costs(snapshot), _this_month(snapshot)),
+        lambda snapshot: (snapshot.cost, _this_month(snapshot)),
         _stored,
         _caught_up,
     ),

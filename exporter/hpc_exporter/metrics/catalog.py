@@ -27,4 +27,8 @@ GROUPS = (
     *azure.GROUPS,
     *health.GROUPS,
 )
-FAMILIES = (*(family for group in GROUPS for family in group.families), health.BUILD_INFO)
+FAMILIES = (
+    *(family for group in GROUPS for family in group.families),
+    health.BUILD_INFO,
+    health.RELOADED,
+)

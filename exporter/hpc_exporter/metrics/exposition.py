@@ -4,6 +4,7 @@ import struct
 import time
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import NamedTuple
 
@@ -12,14 +13,15 @@ from prometheus_client.samples import Sample
 
 from hpc_collectors.errors import TooMuch
 from hpc_exporter import __version__, limits
-from hpc_exporter.collection.board import Board
+from hpc_exporter.collection.board import next_health
+from hpc_exporter.collection.collected import Health
 from hpc_exporter.collection.snapshot import Snapshot
 from hpc_exporter.config.schema import Config
 from hpc_exporter.ledger.totals import Labels
 from hpc_exporter.metrics import shaping
 from hpc_exporter.metrics.catalog import FAMILIES, GROUPS
 from hpc_exporter.metrics.family import Family, Group, Samples
-from hpc_exporter.metrics.health import BUILD_INFO, COLLECTOR_HEALTH
+from hpc_exporter.metrics.health import BUILD_INFO, COLLECTOR_HEALTH, RELOADED
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -46,31 +48,52 @@ class _Rendered(NamedTuple):
     piece: _Piece
 
 
+@dataclass
+class _Shown:
+    """What one cluster's families were last built from, and what went wrong in that."""
+
+    config: Config
+    inputs: dict[Group, object] = field(default_factory=dict)
+    new_series: dict[Group, shaping.NewSeries] = field(default_factory=dict)
+    faults: dict[Group, Exception] = field(default_factory=dict)
+    health: dict[str, Health] = field(default_factory=dict)
+
+
 class Exposition:
     """Not for several threads at once, but `body`, `shown` and `samples` may be read from any."""
 
     def __init__(self) -> None:
         self.body = Body(b"", b"")
         self._headers = {family: _piece(_text(family, [])) for family in FAMILIES}
-        self._inputs: dict[tuple[str, Group], tuple[object, Config]] = {}
-        self._new_series: dict[tuple[str, Group], shaping.NewSeries] = {}
-        self._too_large: dict[str, dict[Family, int]] = {}
+        self._clusters: dict[str, _Shown] = {}
         self._rendered: dict[Family, dict[str, _Rendered]] = {family: {} for family in FAMILIES}
         self._render(BUILD_INFO, "", BUILD_INFO.labels, {(__version__,): 1})
         self._assemble()
 
-    def update(self, boards: Sequence[Board]) -> list[Snapshot]:
-        """Returns the snapshots that the body now shows."""
-        snapshots = [board.snapshot() for board in boards]
-        changed = self._forget_all_but({board.cluster.name for board in boards})
-        for board, snapshot in zip(boards, snapshots, strict=True):
+    def update(
+        self, snapshots: Sequence[Snapshot], reload_worked: bool | None = None
+    ) -> list[Snapshot]:
+        """Returns the snapshots with the health of the rendering and of the rules added."""
+        changed = self._forget_all_but({snapshot.cluster.name for snapshot in snapshots})
+        if reload_worked is not None:
+            changed |= self._render(RELOADED, "", (), {(): reload_worked})
+        completed = []
+        for snapshot in snapshots:
+            name = snapshot.cluster.name
+            shown = self._clusters.get(name)
+            if shown is None or shown.config != snapshot.config:  # as after a restart
+                shown = self._clusters[name] = _Shown(snapshot.config)
+            before = dict(shown.inputs)
             for group in GROUPS:
-                changed |= self._update_group(group, snapshot)
-            if self._report_size(board, snapshot):
-                changed |= self._update_group(COLLECTOR_HEALTH, board.snapshot())
+                if group is not COLLECTOR_HEALTH:
+                    changed |= self._update_group(group, snapshot, shown)
+            if shown.inputs != before:
+                _note_faults(shown, "metrics", list(shown.faults.values()), name)
+            completed.append(replace(snapshot, health={**snapshot.health, **shown.health}))
+            changed |= self._update_group(COLLECTOR_HEALTH, completed[-1], shown)
         if changed:
             self._assemble()
-        return snapshots
+        return completed
 
     def shown(self, family: Family, cluster: str) -> Iterator[Sample]:
         if rendered := self._rendered[family].get(cluster):
@@ -81,47 +104,44 @@ class Exposition:
             for cluster in list(clusters):
                 yield from self.shown(family, cluster)
 
-    def _update_group(self, group: Group, snapshot: Snapshot) -> bool:
+    def _update_group(self, group: Group, snapshot: Snapshot, shown: _Shown) -> bool:
+        """A group that cannot be built is withdrawn, and no other with it."""
+        inputs: object = None
+        try:
+            inputs, new_series = group.inputs(snapshot), shown.new_series.get(group)
+            is_due = new_series is not None and new_series.next_release <= time.monotonic()
+            if group in shown.inputs and shown.inputs[group] == inputs and not is_due:
+                return False
+            shown.inputs[group] = inputs
+            shown.faults.pop(group, None)
+            return self._show(group, snapshot, shown)
+        except Exception as error:
+            shown.inputs[group], shown.faults[group] = inputs, error
+            for family in group.families:
+                self._render(family, snapshot.cluster.name, (), {})
+            return True
+
+    def _show(self, group: Group, snapshot: Snapshot, shown: _Shown) -> bool:
         name, config = snapshot.cluster.name, snapshot.config
-        inputs = (group.inputs(snapshot), config)
-        new_series = self._new_series.get((name, group))
-        now = time.monotonic()
-        before = self._inputs.get((name, group))
-        if inputs == before and not (new_series and new_series.next_release <= now):
-            return False
-        self._inputs[name, group] = inputs
         shaped = shaping.shape(group, group.build(snapshot), config.drop_labels)
         if group.caught_up:
-            relabelled = before is not None and before[1].drop_labels != config.drop_labels
-            if new_series is None or relabelled:
-                new_series = shaping.NewSeries(config.new_series_delay)
-                self._new_series[name, group] = new_series
-            shaped = new_series.hold(shaped, group.caught_up(snapshot), now)
-        too_large = self._too_large.setdefault(name, {})
+            new_series = shown.new_series.setdefault(
+                group, shaping.NewSeries(config.new_series_delay)
+            )
+            shaped = new_series.hold(shaped, group.caught_up(snapshot), time.monotonic())
+        if group.faults:
+            _note_faults(shown, "rules", group.faults(snapshot), name)
         changed = False
         for family, samples in shaped.items():
-            too_large.pop(family, None)
             if len(samples) > limits.MAX_SERIES_PER_FAMILY:
-                too_large[family], samples = len(samples), {}
+                shown.faults[group] = TooMuch(
+                    f"{family.name} is left out: its {len(samples):,} series pass the limit of"
+                    f" {limits.MAX_SERIES_PER_FAMILY:,}; set drop_labels"
+                )
+                samples = {}
             labels = shaping.shown_labels(family, config.drop_labels)
             changed |= self._render(family, name, labels, samples)
         return changed
-
-    def _report_size(self, board: Board, snapshot: Snapshot) -> bool:
-        """A family that is left out shows as a failing collector, which exists only after that."""
-        too_large, health = self._too_large[board.cluster.name], snapshot.health.get("metrics")
-        if too_large and (health is None or health.up):
-            family, size = next(iter(too_large.items()))
-            problem = (
-                f"{family.name} is left out: its {size:,} series pass the limit of"
-                f" {limits.MAX_SERIES_PER_FAMILY:,}; set drop_labels"
-            )
-            board.fail("metrics", TooMuch(problem))
-        elif health and not health.up and not too_large:
-            board.run("metrics", lambda: None)
-        else:
-            return False
-        return True
 
     def _render(self, family: Family, cluster: str, labels: Labels, samples: Samples) -> bool:
         rendered = self._rendered[family]
@@ -138,12 +158,9 @@ class Exposition:
         return True
 
     def _forget_all_but(self, names: set[str]) -> bool:
-        gone = self._too_large.keys() - names
+        gone = self._clusters.keys() - names
         for name in gone:
-            del self._too_large[name]
-            for group in GROUPS:
-                self._inputs.pop((name, group), None)
-                self._new_series.pop((name, group), None)
+            del self._clusters[name]
             for clusters in self._rendered.values():
                 clusters.pop(name, None)
         return bool(gone)
@@ -157,6 +174,14 @@ class Exposition:
         # One gzip member, since curl reads no more than the first.
         trailer = _LAST_DEFLATE_BLOCK + struct.pack("<II", zlib.crc32(plain), len(plain) % 2**32)
         self.body = Body(plain, b"".join([_GZIP_HEADER, *(p.deflated for p in pieces), trailer]))
+
+
+def _note_faults(shown: _Shown, part: str, faults: Sequence[Exception], cluster: str) -> None:
+    """`part` shows among the collectors, but only from its first fault on."""
+    if faults or part in shown.health:
+        fault = faults[0] if faults else None
+        before = shown.health.get(part)
+        shown.health[part] = next_health(f"{cluster}: {part}", before, fault, None, 0)
 
 
 def _in_order(family: Family, samples: Samples) -> Iterable[tuple[Labels, float]]:

@@ -1,7 +1,7 @@
 """How metric families are declared."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -35,6 +35,8 @@ class Group:
     build: Callable[[Snapshot], Built]
     # For stored counters: whether the past is all in, so that a series that appears later is new.
     caught_up: Callable[[Snapshot], bool] | None = None
+    # For a group that runs the waste rules: what they raised.
+    faults: Callable[[Snapshot], Sequence[Exception]] | None = None
 
 
 def sums() -> dict[Labels, float]:

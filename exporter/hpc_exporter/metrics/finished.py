@@ -1,6 +1,6 @@
 """The ledger's counters of finished jobs."""
 
-from hpc_exporter.collection.history import Counters
+from hpc_collectors import spans
 from hpc_exporter.collection.snapshot import Snapshot
 from hpc_exporter.ledger import finished
 from hpc_exporter.metrics.family import Built, Family, Group
@@ -12,6 +12,8 @@ _COUNTERS = {
     finished.GPU_ALLOCATED: "GPUs times elapsed of all finished jobs",
     finished.CPU_USED: f"CPU time used by {_KNOWN}",
     finished.CPU_MEASURED: f"CPUs times elapsed of {_KNOWN}",
+    finished.GPU_USED: "Busy GPU time of finished jobs whose GPU use is known",
+    finished.GPU_MEASURED: "GPUs times elapsed of finished jobs whose GPU use is known",
     finished.MEMORY_USED: f"Peak memory times elapsed of {_KNOWN}",
     finished.MEMORY_MEASURED: f"Memory held times elapsed of {_KNOWN}",
 }
@@ -26,20 +28,29 @@ _FAMILIES = {
         "histogram",
     )
 }
-
-
-def _counters(snapshot: Snapshot) -> Counters | None:
-    return snapshot.data.get("ledger")
+BEHIND = Family(
+    "hpc_history_unread_seconds",
+    (),
+    "How much of the scheduler's history the counters have yet to read; 0 once they have caught up",
+)
 
 
 def _finished(snapshot: Snapshot) -> Built:
-    counters = _counters(snapshot)
+    counters = snapshot.ledger
     return {_FAMILIES[t]: samples for t, samples in counters.totals.items()} if counters else {}
 
 
-def _caught_up(snapshot: Snapshot) -> bool:
-    counters = _counters(snapshot)
-    return counters is not None and counters.caught_up
+def _behind(snapshot: Snapshot) -> Built:
+    return {BEHIND: {(): spans.seconds(snapshot.runs.records)}} if snapshot.runs else {}
 
 
-GROUPS = (Group("Finished jobs", tuple(_FAMILIES.values()), _counters, _finished, _caught_up),)
+GROUPS = (
+    Group(
+        "Finished jobs",
+        tuple(_FAMILIES.values()),
+        lambda snapshot: snapshot.ledger,
+        _finished,
+        caught_up=lambda snapshot: snapshot.ledger is not None and snapshot.ledger.caught_up,
+    ),
+    Group("Finished jobs", (BEHIND,), lambda snapshot: snapshot.runs, _behind),
+)

@@ -8,7 +8,12 @@ from hpc_exporter.metrics.family import Built, Family, Group, Samples, sums
 
 _COLLECTOR = ("collector",)
 
-BUILD_INFO = Family("hpc_exporter_build_info", ("version",), "1; the only family without `cluster`")
+BUILD_INFO = Family("hpc_exporter_build_info", ("version",), "1; it has no `cluster`")
+RELOADED = Family(
+    "hpc_exporter_config_last_reload_successful",
+    (),
+    "0 from a reload that was refused until one that works; it has no `cluster`",
+)
 INFO = Family("hpc_cluster_info", ("scheduler", "version"), "1 for each cluster")
 UP = Family(
     "hpc_collector_up",
@@ -44,7 +49,7 @@ def _samples(value: float | Mapping[str, float]) -> Samples:
 
 def _scheduler(snapshot: Snapshot) -> Built:
     kind = snapshot.cluster.scheduler
-    statistics = snapshot.controller or {}
+    statistics = {n: v for n, v in (snapshot.controller or {}).items() if (kind, n) in _STATISTICS}
     return {
         # Also during an outage, since dashboards find their clusters by it.
         INFO: {(kind, snapshot.info.version if snapshot.info else ""): 1},

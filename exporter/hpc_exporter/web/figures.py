@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from hpc_collectors.records import WAITING_STATES
 from hpc_exporter.collection.snapshot import Snapshot
-from hpc_exporter.config.load import COLLECTORS
 from hpc_exporter.metrics import azure, efficiency, jobs, nodes
 from hpc_exporter.metrics.exposition import Exposition
 from hpc_exporter.metrics.family import Family
@@ -33,7 +32,7 @@ class Waster(NamedTuple):
 
 class Collector(NamedTuple):
     name: str
-    state: str  # ok, failing, stale or off
+    state: str  # ok, failing or off
     age: float | None  # of its last success
     remarks: list[str]
 
@@ -90,9 +89,6 @@ class Figures:
             if not health.up:
                 state = "failing"
                 remarks.append(self._free_text(health.last_error))
-            elif name in COLLECTORS and name not in snapshot.data:
-                state = "stale"
-                remarks.append("Its figures are withdrawn until it answers again.")
             if health.up and health.last_error:
                 remarks.append(f"Last error, now over: {self._free_text(health.last_error)}")
             if skipped := sum(health.skipped.values()):
@@ -104,7 +100,7 @@ class Figures:
             yield Collector(name, "off", None, [self._free_text(reason)])
 
     def broken_collectors(self) -> list[str]:
-        return [c.name for c in self.collectors() if c.state in ("failing", "stale")]
+        return [c.name for c in self.collectors() if c.state == "failing"]
 
     def _free_text(self, text: str) -> str:
         """A tool's message may quote any user, account or job."""

@@ -2,19 +2,20 @@
 
 import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from http import HTTPStatus
 from http.client import HTTPException
 from http.server import BaseHTTPRequestHandler
 from io import BufferedReader
-from typing import TYPE_CHECKING
+from socketserver import ThreadingTCPServer
 
 from hpc_exporter import __version__
 from hpc_exporter.metrics.exposition import CONTENT_TYPE, Body
 from hpc_exporter.web import page
-
-if TYPE_CHECKING:
-    from hpc_exporter.web.server import WebServer
+from hpc_exporter.web.connections import Connections
+from hpc_exporter.web.guard import Guard
+from hpc_exporter.web.page import Page
+from hpc_exporter.web.published import Published
 
 log = logging.getLogger(__name__)
 
@@ -24,13 +25,22 @@ _TEXT = "text/plain; charset=utf-8"
 _CHALLENGE = {"WWW-Authenticate": 'Basic realm="hpc-exporter", charset="UTF-8"'}
 
 
+class Site(ThreadingTCPServer):
+    """What a request needs of the server."""
+
+    published: Callable[[], Published]
+    page: Page
+    connections: Connections
+    guard: Guard
+
+
 class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
     error_content_type = _TEXT
     error_message_format = "%(code)d %(explain)s\n"
     rbufsize = 0  # _RequestReader buffers
-    server: "WebServer"
+    server: Site
 
     def handle(self) -> None:
         self._client = self.server.connections[self.request]

@@ -8,7 +8,6 @@ import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
-from socketserver import ThreadingTCPServer
 from typing import Any
 
 from hpc_collectors.errors import CollectionError
@@ -17,7 +16,7 @@ from hpc_exporter.web.connections import Connections
 from hpc_exporter.web.guard import Guard
 from hpc_exporter.web.page import Page
 from hpc_exporter.web.published import Published
-from hpc_exporter.web.routes import Handler
+from hpc_exporter.web.routes import Handler, Site
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +24,7 @@ _OUT_OF_FILES_PAUSE_SECONDS = 0.1
 
 
 # Not http.server's class, which asks DNS for the machine's name before it listens.
-class WebServer(ThreadingTCPServer):
+class WebServer(Site):
     allow_reuse_address = True
     daemon_threads = True
     request_queue_size = 512

@@ -1,5 +1,6 @@
 import pytest
 
+from hpc_exporter.collection.collected import CONFIGURABLE
 from hpc_exporter.config.load import load
 from hpc_exporter.config.strict_yaml import ConfigError
 
@@ -31,7 +32,7 @@ def read(tmp_path):
     def read(content):
         path = tmp_path / "config.yml"
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return load(path)
+        return load(path, CONFIGURABLE)
 
     return read
 

@@ -16,12 +16,12 @@ def site(tmp_path):
 
 def test_a_newer_format_is_refused_and_left_alone(site):
     with closing(sqlite3.connect(site.ledger.path)) as db:
-        db.execute("PRAGMA user_version = 2")
+        db.execute("PRAGMA user_version = 3")
     before = site.ledger.path.read_bytes()
     site.restart()
     snapshot = site.poll()
-    assert "format 2, newer" in snapshot.health["ledger"].last_error
-    assert "format 2, newer" in site.ledger.problem()
+    assert "format 3, newer" in snapshot.health["ledger"].last_error
+    assert "format 3, newer" in site.ledger.problem()
     assert len(snapshot.history.records) == 1
     assert site.ledger.path.read_bytes() == before
 
@@ -34,7 +34,7 @@ def test_a_newer_format_is_refused_and_left_alone(site):
 def test_a_damaged_file_is_set_aside(site, damage, caplog):
     damaged = damage(site.ledger.path.read_bytes())
     site.ledger.path.write_bytes(damaged)
-    assert not site.poll().health["ledger"].up
+    assert "DAMAGED" in site.poll().health["runs"].last_error
     (aside,) = site.ledger.path.parent.glob("*.damaged-*")
     assert aside.read_bytes() == damaged
     assert any(r.levelname == "CRITICAL" and aside.name in r.message for r in caplog.records)

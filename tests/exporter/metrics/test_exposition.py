@@ -8,14 +8,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hpc_collectors.records import Job, Listing, Share
-from hpc_collectors.slurm.scheduler import Slurm
 from hpc_exporter import limits
 from hpc_exporter.collection.board import Board
-from hpc_exporter.collection.history import Counters
+from hpc_exporter.collection.cluster import Cluster
+from hpc_exporter.collection.counters import Counters
 from hpc_exporter.config.schema import ClusterConfig, Config
 from hpc_exporter.ledger import finished
+from hpc_exporter.ledger.store import Ledger
 from hpc_exporter.metrics.exposition import Exposition
-from tests.support.history import Site
 from tests.support.replay import FIXTURES
 from tests.support.scrape import Scrape
 from tests.support.slurm import CAPTURED_AT, replay_lab
@@ -36,7 +36,7 @@ def board_of(*jobs, **config):
 
 def scrape(*boards, exposition=None):
     exposition = exposition or Exposition()
-    exposition.update(boards)
+    exposition.update([board.snapshot() for board in boards])
     return Scrape(exposition.body.plain)
 
 
@@ -46,12 +46,12 @@ def test_the_golden_scrape(replay, tmp_path, monkeypatch):
     monkeypatch.setattr(time, "time", lambda: CAPTURED_AT)
     monkeypatch.setattr(time, "monotonic", lambda: 0)
     monkeypatch.setattr(time, "localtime", time.gmtime)
-    slurm, site = Slurm(replay.tools()), Site(tmp_path)
-    site.now, site.history = CAPTURED_AT, slurm.history
-    site.poll()
-    for name in ("info", "queue", "nodes", "fairshare", "controller"):
-        assert site.board.run(name, getattr(slurm, name))
-    lines = scrape(site.board).text.splitlines(keepends=True)
+    settings = ClusterConfig("c", "slurm")
+    cluster = Cluster(Config(), settings, lambda *_: replay.tools(), Ledger(tmp_path))
+    cluster.collect_once(
+        ("history", "runs", "ledger", "info", "queue", "nodes", "fairshare", "controller")
+    )
+    lines = scrape(cluster.board).text.splitlines(keepends=True)
     text = "".join(line for line in lines if not line.startswith(("# HELP", "hpc_exporter_build")))
     if os.environ.get("UPDATE_GOLDEN"):
         GOLDEN.write_text(text)
@@ -135,7 +135,9 @@ def test_a_family_past_the_limit_is_left_out_loudly(monkeypatch):
     shown = scrape(board, exposition=exposition)
     assert (shown.total("hpc_jobs"), shown.total("hpc_queue_jobs")) == (None, 21)
     assert shown.total("hpc_collector_up", collector="metrics") == 0
-    assert "set drop_labels" in board.snapshot().health["metrics"].last_error
+    (completed,) = exposition.update([board.snapshot()])
+    assert "set drop_labels" in completed.health["metrics"].last_error
+    assert "metrics" not in board.snapshot().health  # rendering writes nothing back
     board.put("queue", Listing([job("ada")]))
     assert scrape(board, exposition=exposition).total("hpc_collector_up") == 1
 

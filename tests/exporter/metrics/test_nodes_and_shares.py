@@ -15,7 +15,7 @@ def scrape(collector, records, **config):
     board = Board(Config(**config), ClusterConfig("c", "slurm"))
     board.put(collector, Listing(records))
     exposition = Exposition()
-    exposition.update([board])
+    exposition.update([board.snapshot()])
     return Scrape(exposition.body.plain)
 
 

@@ -40,7 +40,7 @@ def board_of(config=None, **listings):
 
 def scrape(board, exposition=None):
     exposition = exposition or Exposition()
-    exposition.update([board])
+    exposition.update([board.snapshot()])
     return Scrape(exposition.body.plain)
 
 

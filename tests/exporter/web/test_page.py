@@ -41,7 +41,7 @@ def board_with(jobs=None, nodes=None, name="alpha", azure=None, **config):
 
 def publish(*boards):
     exposition = Exposition()
-    snapshots = exposition.update(boards)
+    snapshots = exposition.update([board.snapshot() for board in boards])
     return Published(exposition.body, True, exposition, snapshots)
 
 
@@ -126,7 +126,7 @@ def test_each_collector_has_its_state_age_and_last_error():
     page = text(published._replace(snapshots=[replace(snapshot, now=snapshot.now + 330)]))
     assert "Not working: controller, usage" in page
     assert "usage failing has never worked WORDS" in page
-    assert "controller stale last worked 5 min ago" in page
+    assert "controller failing last worked 5 min ago" in page
     assert "history ok 5 min ago Last error, now over: WORDS" in page
     assert "Records skipped: 1. First: WORDS" in page
     assert "fairshare off WORDS" in page

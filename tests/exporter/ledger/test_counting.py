@@ -9,9 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hpc_collectors.errors import CollectionError, TooMuch
 from hpc_exporter.ledger import finished
-from tests.support.history import DAY, HOUR, NOW, Site, run
+from tests.support.history import DAY, HOUR, NOW, Site, azure_at, run
 
 
 @pytest.fixture
@@ -85,11 +84,11 @@ def test_days_of_downtime_are_caught_up_in_bounded_windows(site):
 
 def test_records_held_back_by_a_backlog_are_read_once_it_clears(site):
     site.poll()
-    site.clear_at = NOW
+    site.has_backlog = True
     for _ in range(3):
         assert site.count(after=HOUR) == 0
     site.jobs = [run(1, NOW + 30)]
-    site.clear_at = None
+    site.has_backlog = False
     assert site.count(after=60) == 1
 
 
@@ -108,22 +107,6 @@ def test_a_stepped_clock_loses_and_repeats_nothing(site, step):
     assert site.count(after=60) == site.count(after=HOUR) == 2
 
 
-@pytest.mark.parametrize("error", [TooMuch("timed out"), CollectionError("too wide")])
-def test_a_site_that_refuses_wide_windows_is_still_caught_up(site, error):
-    site.jobs = [run(n, NOW - n * HOUR) for n in range(24)]
-    answer = site.history
-
-    def history(start, end):
-        if end - start > HOUR / 2:
-            raise error
-        return answer(start, end)
-
-    site.history = history
-    for _ in range(5):
-        site.poll(after=1)
-    assert site.count() == 24
-
-
 def test_a_bad_record_alone_in_its_window_blocks_no_later_one(site):
     site.jobs = [run(1, NOW - 10)]
     answer = site.history
@@ -135,20 +118,52 @@ def test_a_bad_record_alone_in_its_window_blocks_no_later_one(site):
         return listing.checked()
 
     site.history = history
-    assert site.poll().health["history"].skipped["bad_value"] == 1
+    assert site.poll().health["runs"].skipped["unreadable"] == 1
     assert site.count() == 1
 
 
-def test_the_file_stays_bounded(site):
+def test_the_file_stays_bounded(tmp_path):
+    site = Site(tmp_path, keep_runs=3 * DAY)
     for day in range(40):
         site.jobs = [run(f"{day}.{n}", site.now + n + 1, user=f"u{day}") for n in range(10)]
         site.poll(after=DAY)
-    assert rows(site, "runs") <= 20
+    assert 20 <= rows(site, "runs") <= 40
     assert {key[0] for key in site.totals()} == {f"u{day}" for day in range(4, 40)}
 
 
+def test_past_its_size_the_file_loses_its_oldest_runs_and_counts_none_again(tmp_path):
+    site = Site(tmp_path, max_ledger_size=400_000)
+    for day in range(20):
+        site.jobs += [run(f"{day}.{n}", site.now + n + 1, name="x" * 500) for n in range(100)]
+        assert site.count(after=DAY) == len(site.jobs)
+    assert 200 <= rows(site, "runs") < 800
+    assert site.ledger.path.stat().st_size < 600_000
+
+
+def test_runs_that_are_read_again_for_a_new_consumer_are_not_counted_again(tmp_path):
+    site = Site(tmp_path, keep_runs=DAY)
+    for day in range(6):
+        site.jobs.append(run(day, site.now + 1))
+        site.poll(after=DAY)
+    assert rows(site, "runs") < 6
+    site.restart(azure=azure_at(3600))
+    assert site.count() == 6
+    assert site.scrape().total("hpc_azure_cost_total") == 6 * 50
+
+
+def test_a_run_that_cannot_be_stored_or_counted_is_skipped(site):
+    site.jobs = [
+        run(1, NOW - 9, memory=1 << 70),
+        run(2, NOW - 9, cpus="4", cpu_used=1),
+        run(3, NOW - 9),
+    ]
+    health = site.poll().health
+    assert (health["runs"].skipped["bad_value"], health["ledger"].skipped["bad_value"]) == (1, 1)
+    assert site.count() == 1
+
+
 def test_under_drop_labels_a_sum_does_not_fall_when_one_user_goes_idle(tmp_path):
-    site = Site(tmp_path, dropped=["user"])
+    site = Site(tmp_path, drop_labels=frozenset(["user"]))
     site.jobs = [run(1, NOW, user="gone"), run(2, NOW + 30 * DAY)]
     assert [site.count(after) for after in (0, 30 * DAY, 30 * DAY, 30 * DAY)] == [1, 2, 2, 0]
 

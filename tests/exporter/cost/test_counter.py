@@ -7,11 +7,12 @@ from msgspec.structs import replace
 from pytest import approx
 
 from hpc_collectors.azure.prices import Price
-from hpc_collectors.records import Job
+from hpc_collectors.records import Job, Listing
 from hpc_exporter.config.azure import Azure, PartitionVm, Rate
-from hpc_exporter.cost import meter
-from hpc_exporter.cost.meter import COST, MEASURED, WASTED, Meter
+from hpc_exporter.cost import counter
+from hpc_exporter.cost.counter import COST, MEASURED, WASTED, CostCounter
 from hpc_exporter.cost.rates import with_sighting
+from hpc_exporter.ledger import runs
 from hpc_exporter.ledger.prices import StoredPrices
 from hpc_exporter.ledger.store import Ledger
 from tests.support.azure import F2, F2_SPOT, comment
@@ -37,7 +38,7 @@ def at_rate(per_hour, **keys):
 
 
 class Site:
-    """Each step has a new Meter, as after a restart."""
+    """Each step has a new CostCounter, as after a restart."""
 
     def __init__(self, folder, config):
         self.ledger, self.config = Ledger(folder), config
@@ -50,17 +51,20 @@ class Site:
 
     def step(self, now, queue=(), finished=()):
         """Returns the cost counters' sum."""
-        book = Meter("c", self.config)
+        cost = CostCounter("c", self.config)
         with self.ledger.transaction() as db:
-            book.enter(db, finished, now)
-        book.charge(self.ledger, queue, now)
+            cost.consumer.register(db, 0, now)
+            runs.add(db, "c", finished, Listing())
+            cost.take_runs(db, Listing(), now)
+        cost.charge(self.ledger, queue, now)
         with self.ledger.transaction() as db:
-            book.tidy(db, now)
-            self.costs = book.read(db, now, caught_up=True)
+            cost.convert_month(db, now)
+            cost.prune(db, (), now)
+            self.costs = cost.read(db, now)
         return self.total(COST)
 
-    def total(self, counter):
-        return sum(self.costs.counters[counter].values())
+    def total(self, total):
+        return sum(self.costs.counters[total].values())
 
     @property
     def month_to_date(self):
@@ -110,6 +114,22 @@ def test_each_run_of_a_requeued_job_is_charged(site):
     assert site.step(T + 3 * HOUR, [running(HOUR, T + 2 * HOUR)], [ended(HOUR)]) == 12
 
 
+@pytest.mark.parametrize("first_run_is_in_history", [False, True])
+def test_two_runs_with_one_submit_time_are_both_charged(site, first_run_is_in_history):
+    """PBS keeps the submit time when it reruns a job, and its history has only the last run."""
+    again = {"started": T + 11 * HOUR, "submitted": T - 60}
+    site.step(T + 10 * HOUR, [running(10 * HOUR)])
+    first = [ended(10 * HOUR)] if first_run_is_in_history else []
+    assert site.step(T + 13 * HOUR, [running(2 * HOUR, **again)], first) == 6 * 12
+    assert site.step(T + 17 * HOUR, finished=[ended(5 * HOUR, **again)]) == 6 * 15
+
+
+def test_what_a_resized_job_was_charged_ahead_goes_to_its_next_size(site):
+    site.step(T + 2 * HOUR, [running(2 * HOUR)])
+    assert site.step(T + 2 * HOUR, [running(2 * HOUR)], [ended(HOUR)]) == 12
+    assert site.step(T + 3 * HOUR, finished=[ended(2 * HOUR, T + HOUR)]) == 18
+
+
 def test_a_resized_job_pays_for_each_size_once(site):
     first, second = ended(HOUR, cpus=4), ended(2 * HOUR, T + HOUR)
     assert site.step(T + 3 * HOUR, finished=[first, second]) == 12 + 2 * 6
@@ -126,8 +146,8 @@ def test_a_run_waits_for_its_price_and_never_costs_nothing(site):
 def test_reasons_for_no_price(site):
     finished = [
         ended(HOUR, admin_comment=""),
-        ended(HOUR, admin_comment="null"),
-        ended(HOUR, cpus=None),
+        ended(HOUR, raw_id="2", admin_comment="null"),
+        ended(HOUR, raw_id="3", cpus=None),
         replace(ended(0, admin_comment=""), started=None),
     ]
     assert site.step(T + HOUR, finished=finished) == 0
@@ -164,6 +184,8 @@ def test_a_new_currency_charges_no_second_again(site):
     site.step(T + HOUR, [running(HOUR)])
     site.config = at_rate(900, currency="JPY")
     assert site.step(T + 2 * HOUR, [running(2 * HOUR)]) == 6 + 900
+    by_currency = {labels[3]: amount for labels, amount in site.costs.month_to_date.items()}
+    assert by_currency == {"JPY": approx(2 * 900)}  # a budget sees the whole month
 
 
 def test_a_clock_that_is_set_back_charges_nothing_twice(site):
@@ -174,7 +196,6 @@ def test_a_clock_that_is_set_back_charges_nothing_twice(site):
 
 @pytest.mark.parametrize("watched_in_january", [False, True])
 def test_month_to_date_holds_only_this_months_seconds(site, watched_in_january):
-    assert Meter("c", OFFLINE).first_start(T) == FEBRUARY
     start = FEBRUARY - 2 * HOUR
     if watched_in_january:
         site.step(start + HOUR, [running(HOUR, start)])
@@ -191,7 +212,7 @@ def test_waste_counts_only_jobs_whose_use_is_known(site):
 
 
 def test_a_backlog_is_settled_in_several_transactions(site, monkeypatch):
-    monkeypatch.setattr(meter, "_RUNS_PER_TRANSACTION", 2)
+    monkeypatch.setattr(counter, "_RUNS_PER_TRANSACTION", 2)
     finished = [ended(HOUR, raw_id=str(n)) for n in range(4)]
     assert site.step(T + HOUR, [running(2 * HOUR, raw_id="3")], finished) == 24
 

@@ -1,0 +1,258 @@
+"""The cost counters. A run is charged what it has cost so far, less what it has been charged."""
+
+import calendar
+import time
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from hpc_collectors.azure.vm import Vm
+from hpc_collectors.records import Job, Listing
+from hpc_exporter.analysis.efficiency import cpu_use
+from hpc_exporter.config.azure import Azure
+from hpc_exporter.cost.placement import NO_PRICE, Placement, billed_span, is_billing, place
+from hpc_exporter.cost.rates import Terms, Timeline
+from hpc_exporter.ledger import consumers, totals
+from hpc_exporter.ledger.charges import SETTLED_KEPT_SECONDS, Charged, Charges, FinishedRun
+from hpc_exporter.ledger.prices import StoredPrices
+from hpc_exporter.ledger.store import Database, Ledger
+from hpc_exporter.ledger.totals import OWNER, Labels, Total
+
+PRICE_LABELS = ("region", "sku", "spot", "currency")
+COST = Total("azure_cost", (*PRICE_LABELS, *OWNER))
+WASTED = Total("azure_wasted_cost", ("currency", *OWNER))
+MEASURED = Total("azure_measured_cost", ("currency", *OWNER))
+COUNTERS = (COST, WASTED, MEASURED)
+_MONTHLY = Total("azure_monthly_cost", ("month", *COST.labels))
+_UNPLACED = Total("azure_unplaced_jobs", ("month", "reason"))
+_TOTALS = (*COUNTERS, _MONTHLY, _UNPLACED)
+
+_RUNS_PER_TRANSACTION = 10_000
+# The comment comes some seconds after the start, and may name another VM than the partition's.
+_COMMENT_DELAY_SECONDS = 60
+
+
+def month_start(moment: float) -> int:
+    return calendar.timegm((*time.gmtime(moment)[:2], 1, 0, 0, 0))
+
+
+def price_labels(vm: Vm, currency: str) -> Labels:
+    return vm.region, vm.sku, "true" if vm.spot else "false", currency
+
+
+@dataclass(frozen=True, eq=False)
+class Costs:
+    """The stored cost of a cluster. What is still being read in is left out."""
+
+    counters: totals.Totals
+    month: int  # its first second
+    month_to_date: Mapping[Labels, float] | None
+    unpriced: Mapping[str, float]  # runs that ended in that month, by reason
+    caught_up: bool = False  # any series that appears from now on is a new one
+    problems: Listing[Job] = field(default_factory=Listing)
+
+
+class CostCounter:
+    """Charges one cluster's jobs. A finished run waits in the ledger until its VM has a price."""
+
+    def __init__(self, cluster: str, config: Azure) -> None:
+        self.consumer = consumers.Consumer(cluster, consumers.COST)
+        self.charges = Charges(cluster)
+        self._cluster = cluster
+        self._config = config
+        self._terms = Terms(config)
+
+    def take_runs(self, db: Database, problems: Listing[Job], now: int) -> bool:
+        """Puts newly stored runs in line for their charge. True if none is left."""
+        waiting = []
+        unplaced: dict[Labels, float] = defaultdict(float)
+
+        def line_up(job: Job) -> None:
+            if job.started is None or job.ended is None:
+                return
+            placed = place(job, self._config)
+            if isinstance(placed, str):
+                unplaced[str(month_start(job.ended)), placed] += 1
+                return
+            use = cpu_use(job)
+            run = FinishedRun(
+                key=f"{job.raw_id}/{job.submitted or ''}",
+                owner=_owner(job),
+                span=billed_span(job),
+                ended=job.ended,
+                vms=placed.vms,
+                efficiency=use and use.ratio,
+            )
+            waiting.append((placed.vm, run))
+
+        is_done = self.consumer.take(db, line_up, problems)
+        self.charges.add_waiting(db, waiting)
+        totals.add(db, self._cluster, {_UNPLACED: unplaced}, now)
+        return is_done
+
+    def charge(self, ledger: Ledger, queue: Sequence[Job], now: int) -> None:
+        """Settles the finished runs that have a price, then brings the running ones up to date."""
+        started = [(job, self._billable(job)) for job in queue if job.started is not None]
+        running_vms = {placed.vm for _, placed in started if placed}
+        listed = {job.raw_id for job, _ in started}
+        is_done = False
+        while not is_done:
+            with ledger.transaction() as db:
+                waiting_vms = self.charges.waiting_vms(db)
+                timelines = self._settle_rates(db, {*running_vms, *waiting_vms}, now)
+                added = _Additions(self._config.currency, timelines, month_start(now))
+                room = _RUNS_PER_TRANSACTION
+                for vm in timelines.keys() & waiting_vms:
+                    runs = self.charges.take_waiting(db, vm, room)
+                    self._settle(db, added, vm, runs, listed, now)
+                    room -= len(runs)
+                if is_done := room > 0:
+                    self._accrue(db, added, started, now)
+                totals.add(db, self._cluster, added.amounts, now)
+
+    def in_other_currencies(self, db: Database, now: int) -> dict[Vm, dict[Labels, float]]:
+        """This month's sums from before `currency` was changed, by their VM."""
+        found: dict[Vm, dict[Labels, float]] = defaultdict(dict)
+        for labels, amount in totals.read(db, self._cluster, [_MONTHLY])[_MONTHLY].items():
+            month, region, sku, spot, currency, *_ = labels
+            if month == str(month_start(now)) and currency != self._config.currency:
+                found[Vm(region, sku, spot == "true")][labels] = amount
+        return found
+
+    def convert_month(self, db: Database, now: int) -> bool:
+        """Moves the month so far into today's currency, by the ratio of each VM's two rates.
+
+        A budget would else start afresh. True once nothing is left in another currency.
+        """
+        old = self.in_other_currencies(db, now)
+        timelines, month = self._settle_rates(db, set(old), now), month_start(now)
+        for vm, timeline in timelines.items():
+            converted: dict[Labels, float] = defaultdict(float)
+            for (_, _, _, _, currency, *owner), amount in old[vm].items():
+                before = StoredPrices(self._cluster, currency).settled(db)[vm]
+                until = max(month + 1, before[-1].until)
+                was = Timeline.continuing(before).charge(month, until).cost
+                labels = (str(month), *price_labels(vm, self._config.currency), *owner)
+                converted[labels] += was and amount * timeline.charge(month, until).cost / was
+            totals.remove(db, self._cluster, _MONTHLY, old[vm])
+            totals.add(db, self._cluster, {_MONTHLY: converted}, now)
+        return len(timelines) == len(old)
+
+    def prune(self, db: Database, dropped_labels: Collection[str], now: int) -> None:
+        self.charges.prune(db, now)
+        totals.retire(db, self._cluster, _TOTALS, dropped_labels, now)
+
+    def read(self, db: Database, now: int) -> Costs:
+        stored = dict(totals.read(db, self._cluster, _TOTALS))
+        month = month_start(now)
+        monthly, unplaced = (
+            {labels[1:]: value for labels, value in series.items() if labels[0] == str(month)}
+            for series in (stored.pop(_MONTHLY), stored.pop(_UNPLACED))
+        )
+        priced = StoredPrices(self._cluster, self._config.currency).settled(db)
+        unpriced = {reason: count for (reason,), count in unplaced.items()}
+        unpriced[NO_PRICE] = sum(
+            self.charges.count_waiting(db, vm, month)
+            for vm in self.charges.waiting_vms(db)
+            if vm not in priced
+        )
+        return Costs(stored, month, monthly, unpriced)
+
+    def _billable(self, job: Job) -> Placement | None:
+        placed = place(job, self._config)
+        if isinstance(placed, str) or not is_billing(job):
+            return None
+        too_early = placed.from_partition and (job.elapsed or 0) < _COMMENT_DELAY_SECONDS
+        return None if too_early else placed
+
+    def _settle_rates(self, db: Database, vms: set[Vm], now: int) -> dict[Vm, Timeline]:
+        """Fixes the rates up to now, so that no later price or config changes what is charged."""
+        prices = StoredPrices(self._cluster, self._config.currency)
+        settled, sightings = prices.settled(db), prices.sightings(db)
+        timelines = {}
+        for vm in vms:
+            before = settled.get(vm, [])
+            if timeline := self._terms.timeline(vm, before, sightings.get(vm, [])):
+                timelines[vm] = timeline
+                if not before or before[-1].until < now:
+                    prices.settle(db, vm, before, timeline.until(now))
+        return timelines
+
+    def _settle(
+        self,
+        db: Database,
+        added: "_Additions",
+        vm: Vm,
+        runs: Sequence[FinishedRun],
+        listed: Collection[str],
+        now: int,
+    ) -> None:
+        currency = self._config.currency
+        for run in runs:
+            before = self.charges.find(db, run.job, run.span[0], run.ended)
+            cost, charged = added.charge(Placement(vm, run.vms), run.owner, run.span, before)
+            if run.efficiency is not None:
+                labels = (currency, *run.owner)
+                added.amounts[MEASURED][labels] += cost
+                added.amounts[WASTED][labels] += cost * max(0, 1 - run.efficiency)
+            if before.amount or run.job in listed or run.ended > now - SETTLED_KEPT_SECONDS:
+                until = max(before.until, run.ended)
+                after = Charged(run.job, before.started, until, charged - cost, 0, currency, True)
+                self.charges.save(db, [after], now)
+
+    def _accrue(
+        self,
+        db: Database,
+        added: "_Additions",
+        started: Sequence[tuple[Job, Placement | None]],
+        now: int,
+    ) -> None:
+        charges = []
+        for job, placed in started:
+            start, stop = billed_span(job)
+            charged = self.charges.find(db, job.raw_id, start, stop)
+            if placed and placed.vm in added.timelines and not charged.settled:
+                _, amount = added.charge(placed, _owner(job), (start, stop), charged)
+                charged = charged._replace(
+                    until=max(stop, charged.until),
+                    amount=amount,
+                    seconds=max(stop - start, charged.seconds),
+                    currency=self._config.currency,
+                )
+            if charged.currency or charged.settled:  # it must last while the job is listed
+                charges.append(charged)
+        self.charges.save(db, charges, now)
+
+
+class _Additions:
+    """What one transaction adds to the counters."""
+
+    def __init__(self, currency: str, timelines: Mapping[Vm, Timeline], month: int) -> None:
+        self.amounts: dict[Total, dict[Labels, float]] = {t: defaultdict(float) for t in _TOTALS}
+        self.timelines = timelines
+        self._currency = currency
+        self._month = month
+
+    def charge(
+        self, placed: Placement, owner: Labels, span: tuple[int, int], before: Charged
+    ) -> tuple[float, float]:
+        """Adds what `before` lacks. Returns the span's cost, and all that is then charged."""
+
+        def cost(start: int, stop: int) -> float:
+            return placed.vms * self.timelines[placed.vm].charge(start, stop).cost
+
+        started, stop = span
+        whole, charged = cost(started, stop), before.amount
+        if charged and before.currency != self._currency:
+            charged = cost(started, started + before.seconds)
+        due = max(0, whole - charged)
+        this_month = due if started >= self._month else min(due, cost(self._month, stop))
+        labels = (*price_labels(placed.vm, self._currency), *owner)
+        month_labels = (str(self._month), *labels)
+        self.amounts[COST][labels] += due
+        self.amounts[_MONTHLY][month_labels] += this_month
+        return whole, charged + due
+
+
+def _owner(job: Job) -> tuple[str, str, str]:
+    return job.user, job.account, job.queue
