@@ -28,7 +28,7 @@ def list_all(client: Client, site: Site) -> Listing[Job]:
     if pending := [job for job in jobs if job.reason == "None"]:
         summary = client.run("qstat", ["-j"], reasons.parse_summary)
         # `-s ha` selects the jobs that have a start time, even if that has passed.
-        timed = _details(client, sorted(_numbers(client, "ha", "*"), key=int))
+        timed = _details(client, sorted(_numbers(client, "ha", "*")))
         other = summary.get("")
         for job in pending:
             number = number_of(job)
