@@ -81,7 +81,8 @@ class SimulatedGridEngine(SimulatedTools):
         return ["<job_info>\n</job_info>\n"]  # no job has a start time or an operator's hold
 
     def _listing(self, states: str, user: str, now: int) -> Iterator[str]:
-        started, waiting = defaultdict(list), []
+        started: dict[str, list[Job]] = defaultdict(list)
+        waiting: list[Job] = []
         for job in self.world.active(now):
             if user in ("*", job.user):
                 (started[self.world.seat_of(job)[0].name] if job.started else waiting).append(job)
