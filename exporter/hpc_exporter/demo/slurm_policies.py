@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 
-from hpc_collectors.records import Job
+from hpc_collectors.records import Job, Node
 from hpc_collectors.tools import Command
 from hpc_exporter.demo.world import QUEUES, SEATS_PER_NODE, World
 
@@ -80,6 +80,14 @@ def queue_columns(job: Job, world: World, now: int) -> dict[str, object]:
     else:
         columns["starttime"] = now - now % 600 + 600 * (2 + number % 30)
     return columns
+
+
+def node_columns(node: Node, now: int) -> dict[str, object]:
+    """The columns of sinfo on a node's load, and on who took it out."""
+    if node.reason:
+        by, days_ago = ("slurm", 1) if node.state == "down" else ("root", 3)
+        return {"timestamp": (now // _DAY - days_ago) * _DAY + 9 * 3600, "user": by}
+    return {"cpusload": f"{node.cpus.allocated * 0.8:.2f}" if node.cpus else None}
 
 
 def sdiag_sections(world: World, now: int) -> Iterator[str]:
