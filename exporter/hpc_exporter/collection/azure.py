@@ -1,11 +1,11 @@
 """The collectors of a cluster with an `azure:` section."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from hpc_collectors.azure.vm import Vm
-from hpc_collectors.records import Job, Listing
+from hpc_collectors.records import Job, Listing, Node
 from hpc_exporter.collection.collector import Source
 from hpc_exporter.config.azure import Azure
 from hpc_exporter.cost.counter import CostCounter, Costs
@@ -81,14 +81,20 @@ class CostCollector:
         with self._source.ledger.transaction(write=False) as db:
             return self._read(db, self._source.now(), has_history)
 
-    def collect(self, queue: Sequence[Job], prices: Prices | None, has_history: bool) -> Costs:
+    def collect(
+        self,
+        queue: Listing[Job] | None,
+        nodes: Listing[Node] | None,
+        prices: Prices | None,
+        has_history: bool,
+    ) -> Costs:
         """`prices` is None where that collector is off."""
         ledger, counter, now = self._source.ledger, self._counter, self._source.now()
         is_done = False
         while not is_done:
             with ledger.transaction() as db:
                 is_done = counter.take_runs(db, self._problems, now)
-        counter.charge(ledger, queue, now)
+        counter.charge(ledger, queue.records if queue else [], now)
         prunes = abs(now - self._pruned_at) >= RETIRE_EVERY_SECONDS
         with ledger.transaction() as db:
             is_in_one_currency = self._is_in_one_currency or counter.convert_month(db, now)

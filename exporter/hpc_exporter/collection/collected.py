@@ -84,7 +84,7 @@ def _cost(source: Source) -> Callable[["Collected"], Costs]:
 
     def collect(latest: "Collected") -> Costs:
         prices = latest.prices if "prices" in latest.health else None
-        return collector.collect(_jobs(latest.queue), prices, has_history="runs" in latest.health)
+        return collector.collect(latest.queue, latest.nodes, prices, "runs" in latest.health)
 
     return collect
 
@@ -147,7 +147,7 @@ class Collected:
     )
     cost = Collector(
         _cost,
-        after=[queue, runs, prices],
+        after=[queue, nodes, runs, prices],
         when=_has_azure,
         uses_ledger=True,
         stored=lambda source: CostCollector(source).stored(),

@@ -52,13 +52,17 @@ def test_once_narrows_its_window_and_reads_until_it_has_caught_up(site, error, w
 
 
 def test_once_remembers_how_wide_a_window_may_be(site):
-    refused = refuse(site, lambda start, end: end - start > 600 and end < site.now - 3000)
+    refused = refuse(site, lambda start, end: end - start > 600)
+
+    def widest_refused_in_the_past():
+        return max(end - start for start, end in refused if end <= site.now - 900)
+
     site.restart(backfill=5 * HOUR)
     site.once()
-    assert max(end - start for start, end in refused) > 2400
+    assert widest_refused_in_the_past() == 7200
     refused.clear()
     site.once(after=3 * HOUR)
-    assert max(end - start for start, end in refused) <= 1200
+    assert widest_refused_in_the_past() <= 1200
 
 
 def test_a_limit_is_tried_ever_more_rarely_and_the_window_grows_back_without_it(site):
