@@ -13,6 +13,11 @@ listen: "127.0.0.1:10342"
 #drop_labels: [user, account]
 # How many of the largest running jobs get series of their own.
 #max_job_series: 200
+# In a cluster with more nodes than this, only those in trouble get series of their own.
+#max_node_series: 5000
+# How long finished jobs are kept for the reports, and how large their file may grow.
+#keep_runs: 400d
+#max_ledger_size: 8GiB
 # A new counter shows 0 for this long, so that increase() sees its first job.
 #new_series_delay: 2m
 
