@@ -124,6 +124,9 @@ def test_what_jobs_hold_of_hyper_threaded_nodes(lab):
 def test_a_jobs_other_facts_are_the_same_in_the_queue_and_the_history(lab):
     since = int(time.time())
     with reservation(lab, "class", "starttime=now", "duration=60", "nodes=n1"):
+        # In 22.05's sacct, a job that starts in its reservation's first second has none.
+        created = int(time.time())
+        eventually(lambda: time.time() >= created + 1)
         options = ("-p", "cpu", "--reservation=class", "-L", "matlab:2", "-a", "4", "-c2")
         array = lab.submit(IDLE, *options, user="bob")
         lab.wait_for(array, "RUNNING")
@@ -228,8 +231,9 @@ def test_every_kind_of_hold_and_an_array_with_two_reasons(lab):
     special, requeued = start(lab), start(lab)
     lab.run("scontrol", "requeuehold", "State=SpecialExit", special)
     lab.run("scontrol", "requeuehold", requeued)
-    with reservation(lab, "gone", "starttime=now+1day", "duration=60", "nodes=n1"):
-        orphan = lab.submit(IDLE, "-p", "cpu", "--reservation=gone", user="bob")
+    ends_soon = ("ReservationName=gone", "users=bob", "starttime=now", "endtime=now+5")
+    lab.run("scontrol", "create", "reservation", *ends_soon, "nodes=n1")
+    orphan = lab.submit(IDLE, "-p", "cpu", "--reservation=gone", "-b", "now+1hour", user="bob")
     blocked = lab.submit(IDLE, "-p", "cpu", "-w", "maint1")
     start(lab, "-p", "gpu", "--exclusive")
     array = lab.submit(IDLE, "-p", "gpu", "-a", "1-50")
@@ -238,7 +242,8 @@ def test_every_kind_of_hold_and_an_array_with_two_reasons(lab):
     def settled():
         rows = lab.rows("squeue", "-h", "-o%F|%T|%r")
         text = str(rows)
-        return "COMPLETING" not in text and "for maintenance" in text and "Resources" in text
+        awaited = ("for maintenance", "Resources", "was deleted")
+        return "COMPLETING" not in text and all(words in text for words in awaited)
 
     eventually(settled, seconds=90, pause=0.5)
     assert "," in lab.run("squeue", "-h", "-j", array, "-o%r")
@@ -340,15 +345,18 @@ def test_each_association_has_its_fair_share(strict_lab, program):
 
 def test_watch_on_a_runaway_job_and_a_reused_id(slurm_release, program):
     with SlurmLab(release=slurm_release) as lab:
+        saved = lab.folder / "state" / "job_state"
+        with lab.stopped("slurmctld"):
+            no_jobs_yet = saved.read_bytes()
         old = lab.submit("true", "-a", "1-4", user="bob")
         lab.wait_for(old, "COMPLETED")
         lost = start(lab)
         recorded = ["COMPLETED"] * 4 + ["RUNNING"]
         eventually(lambda: sorted(lab.run("sacct", "-aXnP", "-o", "State").split()) == recorded)
         with lab.stopped("slurmctld"):  # it loses its jobs, and counts from 1 again
-            for file in (lab.folder / "state").glob("job_state*"):
-                file.unlink()
-        assert lost in lab.run("sacctmgr", "-nP", "show", "runawayjobs", "format=ID").split()
+            saved.write_bytes(no_jobs_yet)
+        unfixed = lab.run("bash", "-c", "echo N | sacctmgr -nP show runawayjobs format=ID")
+        assert lost in unfixed.splitlines()
         view = json.loads(run(program, lab, "watch", lost, "--json").stdout)
         assert (view["runaway"], view["ended"]) == (True, True)
         assert lab.submit("true", "-a", "7-8") == old

@@ -46,7 +46,7 @@ class Inventory:
         self._shapes = Remembered(self._ask_shapes)
 
     def nodes(self) -> Listing[Node]:
-        return sinfo.nodes_of(self._sinfo(), self._specialised.get(), self._reserved_cores)
+        return sinfo.nodes_of(self._sinfo(), self._specialised.get(), self._visible_bookings)
 
     def fit(self, jobs: Sequence[Job], refresh: bool = True) -> None:
         """Corrects the jobs by what their rows do not tell: the site's settings and nodes."""
@@ -76,7 +76,7 @@ class Inventory:
     def bookings(self) -> Listing[reservations.Booking]:
         return self._run("scontrol", ["-o", "show", "reservation"], reservations.parse_bookings)
 
-    def _reserved_cores(self) -> Mapping[str, int | None]:
+    def _visible_bookings(self) -> list[reservations.Booking]:
         with suppress(CollectionError):  # then a reserved node counts as wholly reserved
-            return reservations.reserved_cores(self.bookings().records)
-        return {}
+            return self.bookings().records
+        return []

@@ -1,5 +1,6 @@
 """Reservations from `scontrol -o show reservation`."""
 
+import math
 import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
@@ -9,7 +10,7 @@ from hpc_collectors.errors import CollectionError
 from hpc_collectors.policies import Reservation
 from hpc_collectors.records import Listing
 from hpc_collectors.slurm.hostlist import parse_hosts
-from hpc_collectors.slurm.layout import count_ids
+from hpc_collectors.slurm.layout import Shape, count_ids
 from hpc_collectors.slurm.resources import parse_tres
 from hpc_collectors.slurm.values import parse_time
 
@@ -64,12 +65,20 @@ def _booking(line: str) -> Booking:
     return Booking(reservation, match["state"] == "ACTIVE", cores)
 
 
-def reserved_cores(bookings: Iterable[Booking]) -> dict[str, int | None]:
-    """How many cores are reserved now on each node that a reservation names; None is all."""
-    reserved: dict[str, int | None] = {}
-    for booking in bookings:
-        for host in booking.reservation.hosts:
-            before = reserved.get(host, 0)
-            cores = booking.cores.get(host) if booking.is_active else 0
-            reserved[host] = None if before is None or cores is None else before + cores
+def reserved_cpus(bookings: Iterable[Booking], shapes: Mapping[str, Shape]) -> dict[str, int]:
+    """How many CPUs are reserved now on each node that a reservation names."""
+    reserved: dict[str, int] = {}
+    for reservation, is_active, cores in bookings:
+        nodes = {host: shapes[host] for host in reservation.hosts if host in shapes}
+        # Slurm 22.05 does not always list the cores, but the total shows that it has only some.
+        total = reservation.cpus or 0
+        is_part = not cores and 0 < total < sum(node.cpus for node in nodes.values())
+        for host, node in nodes.items():
+            if not is_active:
+                cpus = 0
+            elif host in cores:
+                cpus = cores[host] * node.cpus_per_core
+            else:
+                cpus = math.ceil(total / len(nodes)) if is_part else node.cpus
+            reserved[host] = reserved.get(host, 0) + cpus
     return reserved

@@ -8,6 +8,7 @@ from msgspec import Struct, field
 
 from hpc_collectors.records import Capacity, Listing, Node
 from hpc_collectors.slurm.layout import Shape, Specialised
+from hpc_collectors.slurm.reservations import Booking, reserved_cpus
 from hpc_collectors.slurm.resources import MIB, gpus_in_use, parse_gres
 from hpc_collectors.slurm.table import Table
 from hpc_collectors.slurm.values import NO_VALUE, parse_optional_count, parse_time
@@ -63,10 +64,6 @@ _STATES = {
 }
 
 
-# By node, the cores that are reserved now; None is all. It is called only if a node is reserved.
-ReservedCores = Callable[[], Mapping[str, int | None]]
-
-
 def parse_rows(table: Table, chunks: Iterable[bytes]) -> Listing[Row]:
     listing: Listing[Row] = Listing()
     for cells in table.rows(chunks, listing):
@@ -75,19 +72,25 @@ def parse_rows(table: Table, chunks: Iterable[bytes]) -> Listing[Row]:
 
 
 def nodes_of(
-    rows: Listing[Row], specialised: Mapping[str, Specialised], reserved_cores: ReservedCores
+    rows: Listing[Row],
+    specialised: Mapping[str, Specialised],
+    bookings: Callable[[], Iterable[Booking]],
 ) -> Listing[Node]:
+    """`bookings` is called only if a node is reserved."""
     listing: Listing[Node] = Listing()
     listing.add_skips_of(rows)
-    reserved = reserved_cores() if any(map(_is_reserved, rows.records)) else {}
+    reserved: Mapping[str, int] = {}
+    if any(map(_is_reserved, rows.records)):
+        reserved = reserved_cpus(bookings(), shapes_of(rows, specialised))
     nodes: dict[str, Node] = {}
     for row in rows.records:
         name, queue = row.name, intern(row.queue)
         listing.queues.add(queue)
         try:
             if name and name not in nodes:  # a partition without nodes has a row too
-                cores = reserved.get(name) if _is_reserved(row) else 0
-                nodes[name] = _node(row, specialised.get(name, Specialised()), cores)
+                # A reservation that we cannot see is taken to have the whole node.
+                booked = reserved.get(name, sum(_cpus(row))) if _is_reserved(row) else 0
+                nodes[name] = _node(row, specialised.get(name, Specialised()), booked)
                 listing.add(nodes[name])
         except ValueError as error:
             listing.skip("bad_value", f"node {name}: {error}")
@@ -106,9 +109,9 @@ def shapes_of(rows: Listing[Row], specialised: Mapping[str, Specialised]) -> dic
     return shapes
 
 
-def _node(row: Row, specialised: Specialised, reserved_cores: int | None) -> Node:
+def _node(row: Row, specialised: Specialised, booked_cpus: int) -> Node:
     cpus = _cpus(row)
-    node = Node(name=row.name, state=_state(row, cpus, reserved_cores))
+    node = Node(name=row.name, state=_state(row, cpus, booked_cpus))
     if row.reason != "none":
         node.reason, node.unavailable_since = row.reason, parse_time(row.reason_time)
         node.reason_by = "" if row.reason_by in NO_VALUE else row.reason_by
@@ -117,15 +120,14 @@ def _node(row: Row, specialised: Specialised, reserved_cores: int | None) -> Nod
     # A node that is off or silent shows its last load, or 0.
     if not row.state.endswith(("*", "~", "%", "#")) and row.load not in NO_VALUE:
         node.load = float(row.load)
+    kept = _kept_cpus(row, cpus, specialised) + booked_cpus
     usable = not (
         cpus.unavailable
         or node.state in _CLOSED_STATES
         or _in_maintenance(row)
-        or reserved_cores is None
+        or (booked_cpus and kept >= sum(cpus))
         or row.state.startswith(("blocked", "perfctrs", "future"))
     )
-    kept = _kept_cpus(row, cpus, specialised)
-    kept += (reserved_cores or 0) * _cpus_per_core(row, sum(cpus))
     node.cpus = _without(Capacity.of(sum(cpus), cpus.allocated, usable), kept)
     total, used = parse_optional_count(row.memory), parse_optional_count(row.memory_used)
     if total is not None and used is not None:
@@ -167,12 +169,12 @@ def _is_reserved(row: Row) -> bool:
     return "reserved" in f"{row.state} {row.flags}".lower() and not _in_maintenance(row)
 
 
-def _state(row: Row, cpus: Capacity, reserved_cores: int | None) -> str:
+def _state(row: Row, cpus: Capacity, booked_cpus: int) -> str:
     word, suffix = row.state.rstrip(_SUFFIXES).lower(), row.state[-1:]
     state = _STATES.get(word, "unknown")
     if word in ("completing", "powering_up"):  # these hide the base state
         state = "idle" if not cpus.allocated else "mixed" if cpus.idle else "allocated"
-    elif word == "reserved" and reserved_cores == 0:
+    elif word == "reserved" and not booked_cpus:
         state = "idle"
     if state in _CLOSED_STATES:
         return "maintenance" if suffix == "$" else state  # work on it was planned

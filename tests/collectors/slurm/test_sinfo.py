@@ -10,7 +10,7 @@ USUAL |= {"Memory": 1000, "AllocMem": 0, "Gres": "(null)", "GresUsed": "gpu:0", 
 
 
 def parse(data):
-    return sinfo.nodes_of(sinfo.parse_rows(table_of(sinfo), [data]), {}, dict)
+    return sinfo.nodes_of(sinfo.parse_rows(table_of(sinfo), [data]), {}, list)
 
 
 def node(**fields):

@@ -8,8 +8,8 @@ from hpc_collectors.errors import CollectionError, TooMuch
 from hpc_collectors.records import Request, Selection
 from hpc_collectors.slurm import sacct, sinfo, squeue
 from hpc_collectors.slurm.hostlist import parse_hosts
-from hpc_collectors.slurm.layout import parse_specialised
-from hpc_collectors.slurm.reservations import parse_bookings, reserved_cores
+from hpc_collectors.slurm.layout import Shape, parse_specialised
+from hpc_collectors.slurm.reservations import parse_bookings, reserved_cpus
 from hpc_collectors.slurm.scheduler import Slurm
 from tests.support.jobs import GIB, running
 from tests.support.slurm import add_table
@@ -86,6 +86,7 @@ def test_reservations():
         ("my class", "01:00:00", "n[1-2]", "SPEC_NODES   NodeName=n2 CoreIDs=0-1,5", "ACTIVE"),
         ("work", "365-00:00:00", "n3", "MAINT,SPEC_NODES", "INACTIVE"),
         ("seats", "01:00:00", "(null)", "ANY_NODES", "ACTIVE"),
+        ("unlisted", "01:00:00", "n[4-5]", "", "ACTIVE"),
     ]
     text = "".join(RESERVATION.format(*row) for row in rows) + "ReservationName=cut\n"
     listing = parse_bookings([text.encode()])
@@ -93,9 +94,11 @@ def test_reservations():
         ("my class", "use", 200, ("n1", "n2")),
         ("work", "maintenance", None, ("n3",)),
         ("seats", "use", 200, ()),
+        ("unlisted", "use", 200, ("n4", "n5")),
     ]
     assert listing.skipped == {"bad_value": 1}
-    assert reserved_cores(listing.records) == {"n1": None, "n2": 3, "n3": 0}
+    shapes = dict.fromkeys(("n1", "n2", "n3", "n4", "n5"), Shape(cpus=8, cpus_per_core=2))
+    assert reserved_cpus(listing.records, shapes) == {"n1": 8, "n2": 6, "n3": 0, "n4": 2, "n5": 2}
     assert parse_bookings([b"No reservations in the system\n"]).records == []
     with pytest.raises(CollectionError):
         parse_bookings([b""])
