@@ -227,35 +227,35 @@ def test_since_when_a_node_is_out_and_by_whom(lab):
     assert f"Reason={node.reason} [{node.reason_by}@{node.unavailable_since}]" in shown
 
 
-def test_every_kind_of_hold_and_an_array_with_two_reasons(lab):
+def test_every_kind_of_hold_and_an_array_with_two_reasons(lab, request):
     special, requeued = start(lab), start(lab)
     lab.run("scontrol", "requeuehold", "State=SpecialExit", special)
     lab.run("scontrol", "requeuehold", requeued)
     ends_soon = ("ReservationName=gone", "users=bob", "starttime=now", "endtime=now+5")
     lab.run("scontrol", "create", "reservation", *ends_soon, "nodes=n1")
     orphan = lab.submit(IDLE, "-p", "cpu", "--reservation=gone", "-b", "now+1hour", user="bob")
-    blocked = lab.submit(IDLE, "-p", "cpu", "-w", "maint1")
-    start(lab, "-p", "gpu", "--exclusive")
+    soon = ("ReservationName=soon", "users=root", "starttime=now+20minutes", "duration=60")
+    lab.run("scontrol", "create", "reservation", *soon, "nodes=n2", "flags=maint")
+    request.addfinalizer(lambda: lab.run("scontrol", "delete", "ReservationName=soon"))
+    blocked = lab.submit(IDLE, "-p", "cpu", "-w", "n2", "-t", "60")
+    lab.run("scontrol", "update", "partition=gpu", "state=down")
+    request.addfinalizer(lambda: lab.run("scontrol", "update", "partition=gpu", "state=up"))
     array = lab.submit(IDLE, "-p", "gpu", "-a", "1-50")
-    lab.run("scontrol", "hold", f"{array}_[6-50]")
+    lab.run("bash", "-c", f"scontrol hold '{array}_[6-50]' || true")  # 22.05 holds, yet complains
 
     def settled():
-        rows = lab.rows("squeue", "-h", "-o%F|%T|%r")
-        text = str(rows)
-        awaited = ("for maintenance", "Resources", "was deleted")
-        return "COMPLETING" not in text and all(words in text for words in awaited)
+        text = lab.run("squeue", "-h", "-o%F|%T|%r")
+        awaited = ("for maintenance", "PartitionDown", "was deleted")
+        assert "COMPLETING" not in text and all(words in text for words in awaited), text
 
-    eventually(settled, seconds=90, pause=0.5)
+    eventually(settled, seconds=75, pause=0.5)
     assert "," in lab.run("squeue", "-h", "-j", array, "-o%r")
     records = slurm_of(lab).queue().records
     jobs = by_id(records)
-    assert {
-        n: (jobs[n].state, jobs[n].reason, jobs[n].eligible) for n in (special, requeued, orphan)
-    } == {
-        special: ("pending", "JobHeldUser", None),
-        requeued: ("pending", "JobHeldAdmin", None),
-        orphan: ("pending", "ReservationDeleted", None),
-    }
+    held = [jobs[n] for n in (special, requeued, orphan)]
+    assert {(job.state, job.eligible) for job in held} == {("pending", None)}
+    assert jobs[special].reason in ("JobHeldUser", "JobHeldAdmin")  # by release
+    assert (jobs[requeued].reason, jobs[orphan].reason) == ("JobHeldAdmin", "ReservationDeleted")
     assert jobs[blocked].reason == "ReservedForMaintenance"
     told = Counter(lab.run("squeue", "-hr", "-j", array, "-o%r").split())
     assert told["JobHeldAdmin"] == 45
