@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from hpc_collectors import streams
-from hpc_collectors.errors import CollectionError, NotApplicable
+from hpc_collectors.errors import CollectionError, CommandFailed, NotApplicable
 from hpc_collectors.policies import Limit
 from hpc_collectors.records import Listing
 from hpc_collectors.slurm.access import (
@@ -68,8 +68,16 @@ class Holder(NamedTuple):
 
 
 def limits(run: Runner, read_settings: ReadSettings) -> Listing[Limit]:
-    with refusal_means_hidden(HIDDEN):
-        listing, counts_jobs = run("scontrol", QUERY, parse_limits)
+    try:
+        with refusal_means_hidden(HIDDEN):
+            listing, counts_jobs = run("scontrol", QUERY, parse_limits)
+    except CommandFailed as error:
+        # This is how 22.05 refuses a user whom accounting does not know.
+        if "Malformed RPC" in error.stderr and any(
+            has_word(read_settings(), "PrivateData", word) for word in ("usage", "users")
+        ):
+            raise hidden(HIDDEN) from None
+        raise
     budgets = [limit for limit in listing.records if limit.is_budget]
     # Either no job is active, or Slurm counts only time because it enforces nothing.
     in_doubt = not counts_jobs and len(budgets) < len(listing.records)

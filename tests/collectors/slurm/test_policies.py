@@ -130,6 +130,15 @@ def test_trimmed_limits_are_absent(answering):
         assoc_mgr.limits(answering(OLD / "assoc-mgr-private.txt"), never)
 
 
+def test_a_broken_answer_is_a_refusal_only_under_private_data(answering):
+    error = "scontrol: error: Malformed RPC of type RESPONSE_ASSOC_MGR_INFO(2044) received\n"
+    run = answering(stderr=error, code=1)
+    with pytest.raises(NotApplicable, match="AdminLevel=Operator"):
+        assoc_mgr.limits(run, (SITE | {"PrivateData": "users"}).copy)
+    with pytest.raises(CollectionError, match="Malformed"):
+        assoc_mgr.limits(run, SITE.copy)
+
+
 def test_shares_of_nested_accounts(answering):
     listing = account_shares.account_shares(answering(OLD / "sshare.txt", tool="sshare"), never)
     found = {share.account: share for share in listing.records}
