@@ -13,6 +13,7 @@ from hpc_collectors.records import Job, Listing, Usage
 from hpc_collectors.spans import Span
 from hpc_exporter.analysis.efficiency import size
 from hpc_exporter.collection.azure import CostCollector, PriceCollector, Prices
+from hpc_exporter.collection.capacity import CapacityRecorder
 from hpc_exporter.collection.collector import Collector, Source, asks
 from hpc_exporter.collection.counters import CounterCollector, Counters
 from hpc_exporter.collection.recent_runs import RecentRunReader, RecentRuns
@@ -72,6 +73,11 @@ def _runs(source: Source) -> Callable[["Collected"], Listing[Span]]:
 def _counters(source: Source) -> Callable[["Collected"], Counters]:
     collector = CounterCollector(source)
     return lambda _: collector.collect()
+
+
+def _capacity(source: Source) -> Callable[["Collected"], None]:
+    recorder = CapacityRecorder(source)
+    return lambda latest: recorder.collect(latest.nodes if latest.health["nodes"].up else None)
 
 
 def _prices(source: Source) -> Callable[["Collected"], Prices]:
@@ -135,6 +141,9 @@ class Collected:
         uses_ledger=True,
         stored=lambda source: CounterCollector(source).stored(),
         settings=_ledger_settings,
+    )
+    capacity = Collector(
+        _capacity, follows=nodes, needs=[history], uses_ledger=True, settings=_ledger_settings
     )
     prices = Collector(
         _prices,

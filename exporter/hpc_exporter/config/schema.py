@@ -9,7 +9,7 @@ from msgspec import Meta
 
 from hpc_exporter.config.azure import Azure
 from hpc_exporter.config.mail import Mail
-from hpc_exporter.config.section import Name, Section, Words
+from hpc_exporter.config.section import Amount, Name, Section, Words
 from hpc_exporter.config.values import Address, Duration, Period, Size
 from hpc_exporter.config.waste import Queue, Waste
 
@@ -19,6 +19,15 @@ DROPPABLE_LABELS = ("user", "account")
 class Timer(Section, frozen=True):
     interval: Period | None = None
     timeout: Period | None = None
+
+
+class UnitPrice(Section, frozen=True):
+    amount: Amount
+    currency: str
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch("[A-Z]{3}", self.currency):
+            raise ValueError("`currency` must be three capital letters, such as USD or EUR")
 
 
 class ClusterConfig(Section, frozen=True):
@@ -35,6 +44,7 @@ class ClusterConfig(Section, frozen=True):
     azure: Azure | None = None
     # The scheduler's own keys, which stand beside the others in the file.
     settings: Any = None
+    price_per_service_unit: UnitPrice | None = None
 
     def __post_init__(self) -> None:
         if self.ssh and not re.fullmatch(r"[^\s-]\S*", self.ssh):

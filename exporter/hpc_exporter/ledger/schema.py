@@ -37,6 +37,14 @@ TABLES = {
             cluster TEXT, name TEXT, labels TEXT, value REAL, updated INTEGER,
             PRIMARY KEY (cluster, name, labels)) WITHOUT ROWID""",
     ),
+    # Stretches in which the daemon saw the nodes, with CPU and GPU seconds; see capacity.py.
+    "capacity": (
+        """CREATE TABLE capacity (
+            cluster TEXT, since INTEGER, until INTEGER,
+            cpus INTEGER DEFAULT 0, gpus INTEGER DEFAULT 0,
+            unavailable_cpus INTEGER DEFAULT 0, unavailable_gpus INTEGER DEFAULT 0,
+            PRIMARY KEY (cluster, since)) WITHOUT ROWID""",
+    ),
     # Findings that their owners have been told of, or are being told of now.
     "notices": (
         """CREATE TABLE notices (
