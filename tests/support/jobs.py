@@ -1,6 +1,10 @@
 """Jobs and snapshots of them, for tests of what is worked out from records."""
 
-from hpc_collectors.records import Job, Listing
+import time
+
+from hpc_collectors.errors import UnknownJob
+from hpc_collectors.records import Identity, Job, Listing
+from hpc_collectors.scheduler import Scheduler
 from hpc_exporter.collection.snapshot import Snapshot
 from hpc_exporter.config.schema import ClusterConfig, Config
 
@@ -34,3 +38,41 @@ def snapshot_of(*jobs, cluster="alpha", nodes=None, config=None, scheduler="plai
     """No scheduler has the default name, so advice comes in plain words."""
     data = {"queue": Listing(list(jobs))} | ({"nodes": Listing(nodes)} if nodes else {})
     return Snapshot(config or Config(), ClusterConfig(cluster, scheduler, **keys), 0, data)
+
+
+def just_ended(job_id="1", ago=HOUR, **fields):
+    ended = int(time.time()) - ago
+    started = ended - fields.get("elapsed", 2 * HOUR)
+    return finished(job_id, **{"submitted": started, "started": started, "ended": ended} | fields)
+
+
+def scheduler_with(jobs):
+    """A scheduler that has the jobs in this list. Its `asked` lists the calls for history."""
+
+    class Listed(Scheduler):
+        name, tool_names, asked, outage = "listed", (), [], None
+
+        def detect(self):
+            return None
+
+        def info(self):
+            return Identity("listed", "1")
+
+        def queue(self):
+            return Listing([job for job in jobs if job.ended is None])
+
+        def nodes(self):
+            return Listing()
+
+        def history(self, start, end):
+            self.asked.append((start, end))
+            if self.outage and end > time.time() - HOUR:
+                raise self.outage
+            return Listing([job for job in jobs if job.ended and start <= job.ended <= end])
+
+        def job(self, job_id):
+            if found := [job for job in jobs if job_id in (job.id, job.array_id)]:
+                return found
+            raise UnknownJob(f"there is no job {job_id}")
+
+    return Listed

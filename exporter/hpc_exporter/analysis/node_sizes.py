@@ -19,13 +19,9 @@ class NodeSize(NamedTuple):
 
 def node_size(node: Node) -> NodeSize:
     """Leaves out what no job can have although the node works, such as specialised cores."""
-
-    def amount(capacity: Capacity | None) -> int:
-        if capacity is None:
-            return 0
-        return capacity.allocated + capacity.idle if node.state in _IN_SERVICE else sum(capacity)
-
-    return NodeSize(amount(node.cpus), amount(node.memory), sum(amount(c) for _, c in node.gpus))
+    amount = _offered if node.state in _IN_SERVICE else _whole
+    gpus = sum(amount(capacity) for _, capacity in node.gpus) if node.gpus else 0
+    return NodeSize(amount(node.cpus), amount(node.memory), gpus)
 
 
 def sizes_of_hosts(job: Job, nodes: Mapping[str, Node]) -> list[NodeSize]:
@@ -44,3 +40,11 @@ def memory_per_cpu(nodes: Iterable[Node]) -> dict[str, float]:
                 memory[queue] += size.memory
                 cpus[queue] += size.cpus
     return {queue: memory[queue] / cpus[queue] for queue in cpus}
+
+
+def _offered(capacity: Capacity | None) -> int:
+    return capacity.allocated + capacity.idle if capacity else 0
+
+
+def _whole(capacity: Capacity | None) -> int:
+    return sum(capacity) if capacity else 0

@@ -4,7 +4,7 @@ A sender claims a notice, sends it, then confirms or releases it. So nothing goe
 be recorded, and of two processes only one sends.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from hpc_exporter.ledger.store import Database, Ledger
@@ -13,6 +13,7 @@ CLAIM_SECONDS = 3600  # far above one delivery; an older claim was left by a kil
 KEEP_SECONDS = 90 * 86400  # after the job was last found wasteful
 _RENEW_SECONDS = 86400
 
+_COLUMNS = "cluster, run, rule, delivered, updated, sent"
 _THIS = "cluster = ? AND run = ? AND rule = ?"
 
 
@@ -22,12 +23,33 @@ class Notice(NamedTuple):
     rule: str
 
 
-def taken(ledger: Ledger, notices: Iterable[Notice], now: int) -> set[Notice]:
-    """Those that were delivered, or are being sent now. Creates no ledger."""
+def taken(
+    ledger: Ledger, notices: Iterable[Notice], now: int, repeat_after: float | None = None
+) -> set[Notice]:
+    """Those that are being sent now, or were delivered and are not due again. Creates no ledger."""
     if not ledger.path.exists():
         return set()
     with ledger.transaction(write=False) as db:
-        return {notice for notice in notices if _is_taken(db, notice, now)}
+        return {notice for notice in notices if _is_taken(db, notice, now, repeat_after)}
+
+
+def ever_sent(ledger: Ledger, notices: Iterable[Notice]) -> set[Notice]:
+    """Those that were delivered at some time. Creates no ledger."""
+    if not ledger.path.exists():
+        return set()
+    query = f"SELECT 1 FROM notices WHERE {_THIS} AND (delivered OR sent IS NOT NULL)"
+    with ledger.transaction(write=False) as db:
+        return {notice for notice in notices if db.execute(query, notice).fetchone()}
+
+
+def inherit(ledger: Ledger, heirs: Mapping[Notice, Iterable[Notice]]) -> None:
+    """Records each new notice as delivered if one of those that it replaces was."""
+    with ledger.transaction() as db:
+        db.executemany(
+            f"INSERT OR IGNORE INTO notices ({_COLUMNS}) SELECT ?, ?, ?, delivered, updated, sent"
+            f" FROM notices WHERE {_THIS} AND delivered",
+            ((*heir, *old) for heir, replaced in heirs.items() for old in replaced),
+        )
 
 
 def prune(ledger: Ledger, current: Iterable[Notice], now: int) -> None:
@@ -40,29 +62,40 @@ def prune(ledger: Ledger, current: Iterable[Notice], now: int) -> None:
         db.execute("DELETE FROM notices WHERE updated < ?", (now - KEEP_SECONDS,))
 
 
-def claim(ledger: Ledger, notices: Iterable[Notice], now: int) -> set[Notice]:
+def claim(
+    ledger: Ledger, notices: Iterable[Notice], now: int, repeat_after: float | None = None
+) -> set[Notice]:
     """Those that are now the caller's to send."""
     with ledger.transaction() as db:
-        free = {notice for notice in notices if not _is_taken(db, notice, now)}
-        _store(db, free, now, delivered=False)
+        free = {notice for notice in notices if not _is_taken(db, notice, now, repeat_after)}
+        db.executemany(
+            f"INSERT OR REPLACE INTO notices ({_COLUMNS})"
+            f" VALUES (?, ?, ?, 0, ?, (SELECT sent FROM notices WHERE {_THIS}))",
+            ((*notice, now, *notice) for notice in free),
+        )
     return free
 
 
 def confirm(ledger: Ledger, notices: Collection[Notice], now: int) -> None:
     with ledger.transaction() as db:
-        _store(db, notices, now, delivered=True)
+        db.executemany(
+            f"INSERT OR REPLACE INTO notices ({_COLUMNS}) VALUES (?, ?, ?, 1, ?, ?)",
+            ((*notice, now, now) for notice in notices),
+        )
 
 
 def release(ledger: Ledger, notices: Collection[Notice]) -> None:
+    """Gives claims up. One that was for a repeat counts as delivered at the earlier time again."""
     with ledger.transaction() as db:
+        db.executemany(f"UPDATE notices SET delivered = 1 WHERE {_THIS} AND sent", notices)
         db.executemany(f"DELETE FROM notices WHERE {_THIS} AND NOT delivered", notices)
 
 
-def _is_taken(db: Database, notice: Notice, now: int) -> bool:
-    query = f"SELECT 1 FROM notices WHERE {_THIS} AND (delivered OR updated > ?)"
-    return db.execute(query, (*notice, now - CLAIM_SECONDS)).fetchone() is not None
-
-
-def _store(db: Database, notices: Collection[Notice], now: int, *, delivered: bool) -> None:
-    rows = ((*notice, delivered, now) for notice in notices)
-    db.executemany("INSERT OR REPLACE INTO notices VALUES (?, ?, ?, ?, ?, NULL)", rows)
+def _is_taken(db: Database, notice: Notice, now: int, repeat_after: float | None) -> bool:
+    query = f"SELECT delivered, updated, coalesce(sent, updated) FROM notices WHERE {_THIS}"
+    if (row := db.execute(query, notice).fetchone()) is None:
+        return False
+    delivered, updated, sent = row
+    if not delivered:
+        return bool(updated > now - CLAIM_SECONDS)
+    return repeat_after is None or bool(sent > now - repeat_after)

@@ -1,90 +1,115 @@
-"""Tells the owners of wasteful jobs: one message for each user, and each finding once."""
+"""Mail as the daemon sends it: findings to the owners of jobs, and a digest to administrators."""
 
 import logging
-import time
-from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import suppress
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from datetime import timezone, tzinfo
+from functools import cache
 
-from hpc_collectors.errors import CollectionError
+from hpc_collectors import spans
+from hpc_collectors.records import Selection
+from hpc_exporter.analysis.review import Review, review
+from hpc_exporter.analysis.waste import all_rules
 from hpc_exporter.collection.snapshot import Snapshot
 from hpc_exporter.config.mail import Mail
-from hpc_exporter.ledger import notices
+from hpc_exporter.config.strict_yaml import ConfigError, not_one_of
+from hpc_exporter.ledger import notices, progress, runs
 from hpc_exporter.ledger.notices import Notice
-from hpc_exporter.ledger.store import Ledger, LedgerError
-from hpc_exporter.outputs.mail_message import Item, compose
-from hpc_exporter.outputs.mail_transport import MailError, ServerUnusable, Transport, transport
+from hpc_exporter.ledger.store import Ledger
+from hpc_exporter.outputs import mail_outbox as outbox
+from hpc_exporter.outputs import mail_templates
+from hpc_exporter.outputs.mail_digest import worst_wasters
+from hpc_exporter.outputs.mail_items import Item, day_text
+from hpc_exporter.outputs.mail_message import check_digest_address
+from hpc_exporter.outputs.mail_transport import MailError
 
 log = logging.getLogger(__name__)
 
-# A dead server would cost a timeout per user, and a wrong password could lock the account.
-_SERVER_ATTEMPTS = 3
 _FAILURES_NAMED = 3
+_LOOK_BACK = Notice("", "finished jobs", "read")
+_LOOKS_PER_PERIOD = 7  # daily, for a weekly mail
 
 
-class Delivery(NamedTuple):
-    user: str
-    items: Sequence[Item]
-    error: CollectionError | None = None
+def validate(config: Mail | None) -> None:
+    """Reads the templates for the mail to come. Raises ConfigError if they or a key are wrong."""
+    if config is None:
+        return
+    known = {rule.name for rule in all_rules()}
+    for name in sorted(set(config.rules or ()) - known):
+        raise ConfigError(f"mail.rules: {not_one_of('rule', name, known)}")
+    try:
+        check_digest_address(config)
+    except MailError as error:
+        raise ConfigError(str(error)) from None
+    mail_templates.load(config)
 
 
 def send_new(config: Mail, snapshots: Sequence[Snapshot], ledger: Ledger) -> None:
-    """Tries every user, then raises if a message did not go. The next call tries that again."""
+    """Tries every message that is due, then raises if one did not go, to be tried again later."""
+
+    @cache
+    def reviews(period: float) -> list[Review]:
+        return [_review(snapshot, ledger, period) for snapshot in snapshots]
+
+    items = flagged(snapshots)
+    wants_findings, wants_digest = (
+        is_about_finished_jobs(config),
+        outbox.is_digest_due(config, ledger),
+    )
+    looks_back = (wants_findings or wants_digest) and _may_look_back(config, snapshots, ledger)
+    digest = (
+        worst_wasters(reviews(config.digest_every), items) if looks_back and wants_digest else []
+    )
+    if looks_back and wants_findings:
+        items += reviewed(reviews(config.finished_every))
     failed = []
-    for user, items, error in deliver(config, flagged(snapshots), ledger):
+    for user, sent, error in outbox.deliver(config, items, ledger, digest):
         if error:
             failed.append(f"{user}: {error}")
         else:
-            log.info("mailed %s about %s", user, ", ".join(i.finding.job.id for i in items))
+            about = ", ".join(item.finding.job_id for item in sent) or "who wasted most"
+            log.info("mailed %s about %s", user, about)
     if failed:
         named = "; ".join(failed[:_FAILURES_NAMED])
         raise MailError(f"could not mail {len(failed)} of the users: {named}")
+    if looks_back:
+        notices.confirm(ledger, [_LOOK_BACK], outbox.now())
 
 
 def flagged(snapshots: Sequence[Snapshot]) -> list[Item]:
+    """The findings about running jobs."""
     return [Item(s.cluster.name, finding) for s in snapshots for finding in s.findings]
 
 
-def by_user(items: Sequence[Item], but: Collection[Notice] = ()) -> dict[str, list[Item]]:
-    users = defaultdict(list)
-    for item in items:
-        if item.notice not in but:
-            users[item.finding.job.user].append(item)
-    return dict(sorted(users.items()))
+def reviewed(reviews: Iterable[Review], zone: tzinfo = timezone.utc) -> list[Item]:
+    """The findings about finished jobs."""
+    return [
+        Item(r.cluster, found, day_text(r.start, zone)) for r in reviews for found in r.findings
+    ]
 
 
-def deliver(config: Mail, items: Sequence[Item], ledger: Ledger) -> Iterator[Delivery]:
-    """Sends what is new as it is iterated. Stops with a LedgerError if it cannot keep a record."""
-    send = transport(config)
-    current = [item.notice for item in items]
-    notices.prune(ledger, current, _now())
-    server_errors: list[CollectionError] = []
-    for user, new in by_user(items, but=notices.taken(ledger, current, _now())).items():
-        if len(server_errors) >= _SERVER_ATTEMPTS:
-            yield Delivery(user, new, server_errors[-1])
-        elif claimed := notices.claim(ledger, (item.notice for item in new), _now()):
-            ours = [item for item in new if item.notice in claimed]
-            error = _send_claimed(config, send, user, ours, ledger)
-            server_errors = [*server_errors, error] if isinstance(error, ServerUnusable) else []
-            yield Delivery(user, ours, error)
+def is_about_finished_jobs(config: Mail) -> bool:
+    mailed = outbox.mailed_rules(config)
+    return any(rule.finished and rule.name in mailed for rule in all_rules())
 
 
-def _send_claimed(
-    config: Mail, send: Transport, user: str, items: Sequence[Item], ledger: Ledger
-) -> CollectionError | None:
-    claimed = [item.notice for item in items]
-    try:
-        send(compose(config, user, items))
-    except BaseException as error:  # Ctrl-C too
-        with suppress(LedgerError):  # then the claim expires by itself
-            notices.release(ledger, claimed)
-        if isinstance(error, CollectionError):
-            return error
-        raise
-    notices.confirm(ledger, claimed, _now())
-    return None
+def _may_look_back(config: Mail, snapshots: Sequence[Snapshot], ledger: Ledger) -> bool:
+    """Claims the reading of finished runs. Unconfirmed, that holds the next one off for an hour."""
+    with ledger.transaction(write=False) as db:
+        for snapshot in snapshots:
+            marks = progress.load(db, snapshot.cluster.name)
+            if spans.without(marks.unread, marks.failed) if marks else snapshot.history:
+                return False  # they are still being read in, and a part would pass for all
+    pause = min(config.finished_every, config.digest_every) / _LOOKS_PER_PERIOD
+    return bool(notices.claim(ledger, [_LOOK_BACK], outbox.now(), pause))
 
 
-def _now() -> int:
-    return int(time.time())
+def _review(snapshot: Snapshot, ledger: Ledger, period: float) -> Review:
+    name, end = snapshot.cluster.name, outbox.now()
+    with ledger.transaction(write=False) as db:
+        marks, last = progress.load(db, name), runs.last_seq(db)
+    start = max(int(end - period), marks.kept_from) if marks else end
+    ended = runs.overlapping(ledger, name, start, end + 1, Selection(), last)
+    result = review(name, (start, end), ended, snapshot.running, snapshot.waste_policy)
+    for rule, fault in result.faults.items():
+        log.error("%s: the waste rule %s failed on finished jobs: %r", name, rule, fault)
+    return result

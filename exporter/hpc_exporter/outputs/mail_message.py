@@ -1,18 +1,17 @@
-"""The message that tells one user of their wasteful jobs."""
+"""The messages: the one that tells a user of their findings, and the administrators' digest."""
 
 import pwd
 import re
 import socket
-import textwrap
 from collections.abc import Sequence
 from email import policy
 from email.message import EmailMessage
 from email.utils import formatdate, make_msgid
-from typing import NamedTuple
 
-from hpc_exporter.analysis.waste import Finding
 from hpc_exporter.config.mail import Mail
-from hpc_exporter.ledger.notices import Notice
+from hpc_exporter.outputs import mail_templates
+from hpc_exporter.outputs.mail_items import Item
+from hpc_exporter.outputs.mail_templates import Letter, ShownCluster, ShownFinding, Text
 from hpc_exporter.outputs.mail_transport import MailError, addresses
 from hpc_exporter.text import printable
 
@@ -20,43 +19,31 @@ from hpc_exporter.text import printable
 _MAILBOX = re.compile(r"\w[\w+-]*(\.[\w+-]+)*", re.ASCII)
 _ADDRESS = re.compile(r"\w[\w.+=-]*(@[\w.-]+)?", re.ASCII)
 _POLICY = policy.default.clone(cte_type="7bit")
-_WIDTH = 76
-
-
-class Item(NamedTuple):
-    cluster: str
-    finding: Finding
-
-    @property
-    def notice(self) -> Notice:
-        return Notice(self.cluster, self.finding.job.run, self.finding.rule)
 
 
 def compose(config: Mail, user: str, items: Sequence[Item]) -> EmailMessage:
-    """Of users' text only a checked user name reaches a header; all else is in the body."""
+    """Of users' text only a checked user name reaches an address."""
     if "{user}" in config.to and not _MAILBOX.fullmatch(user):
         raise MailError(f"the user name {user!r} cannot be part of an address")
-    message = EmailMessage(_POLICY)
-    _add_addresses(message, "From", config.sender)
-    _add_addresses(message, "To", config.to.replace("{user}", user))
-    if config.reply_to:
-        _add_addresses(message, "Reply-To", config.reply_to)
-    message["Subject"] = config.subject
-    message["Date"] = formatdate(localtime=True)
-    domain = addresses(message, "From")[0].partition("@")[2] or socket.gethostname()
-    message["Message-ID"] = make_msgid(domain=domain)
-    message["Auto-Submitted"] = "auto-generated"  # keeps out-of-office replies away
-    message.set_content(_body(config, user, items))
-    return message
+    letter = Letter(
+        user=printable(user),
+        full_name=printable(full_name(user)),
+        help=config.help.strip(),
+        reminds=config.remind_after is not None,
+        findings=[_shown(item) for item in items],
+    )
+    text = mail_templates.current(config).letter(letter)
+    return _message(config, "to", config.to.replace("{user}", user), text)
 
 
-def describe(item: Item) -> str:
-    """One finding as a few lines of plain text, for mail and terminal alike."""
-    job, rule, figures, advice = item.finding[:4]
-    name = f" ({job.name})" if job.name else ""
-    title = printable(f"Job {job.id}{name} in queue {job.queue} on {item.cluster}: {rule}")
-    lines = (line for text in (figures, advice) for line in textwrap.wrap(text, _WIDTH - 2))
-    return "\n  ".join((title, *lines))
+def compose_digest(config: Mail, clusters: Sequence[ShownCluster]) -> EmailMessage:
+    text = mail_templates.current(config).digest(clusters)
+    return _message(config, "digest_to", config.digest_to or "", text)
+
+
+def check_digest_address(config: Mail) -> None:
+    if config.digest_to:
+        _add_addresses(EmailMessage(_POLICY), "To", "digest_to", config.digest_to)
 
 
 def full_name(user: str) -> str:
@@ -68,24 +55,45 @@ def full_name(user: str) -> str:
     return gecos.partition(",")[0].replace("&", user.capitalize()).strip() or user
 
 
-def _body(config: Mail, user: str, items: Sequence[Item]) -> str:
-    paragraphs = (
-        f"Dear {printable(full_name(user))},",
-        "These running jobs of yours hold resources that they do not use.\n"
-        "Jobs that ask for less start sooner, and leave room for others.",
-        *map(describe, items),
-        config.help.strip(),
-        "This message is automatic. Each finding is reported only once.",
+def _shown(item: Item) -> ShownFinding:
+    finding, job = item.finding, item.finding.job
+    return ShownFinding(
+        rule=finding.rule,
+        cluster=printable(item.cluster),
+        title=item.title,
+        job_id=printable(finding.job_id),
+        name=printable(job.name),
+        queue=printable(job.queue),
+        account=printable(job.account),
+        figures=printable(finding.figures),
+        advice=printable(finding.advice),
+        options=printable(finding.options or ""),
+        reminder=item.is_reminder,
+        finished=finding.series is not None,
     )
-    return "\n\n".join(filter(None, paragraphs)) + "\n"
 
 
-def _add_addresses(message: EmailMessage, header: str, text: str) -> None:
+def _message(config: Mail, to_key: str, to: str, text: Text) -> EmailMessage:
+    message = EmailMessage(_POLICY)
+    _add_addresses(message, "From", "from", config.sender)
+    _add_addresses(message, "To", to_key, to)
+    if config.reply_to:
+        _add_addresses(message, "Reply-To", "reply_to", config.reply_to)
+    # The library would decode an encoded word in a job's name, with any line break in it.
+    message["Subject"] = text.subject.replace("=?", "= ?")
+    message["Date"] = formatdate(localtime=True)
+    domain = addresses(message, "From")[0].partition("@")[2] or socket.gethostname()
+    message["Message-ID"] = make_msgid(domain=domain)
+    message["Auto-Submitted"] = "auto-generated"  # keeps out-of-office replies away
+    message.set_content(text.body)
+    return message
+
+
+def _add_addresses(message: EmailMessage, header: str, key: str, text: str) -> None:
     try:
         message[header] = text
         found = addresses(message, header)
     except (ValueError, IndexError, AttributeError):  # how the parser fails on some broken ones
         found = []
     if not found or not all(map(_ADDRESS.fullmatch, found)):
-        key = header.lower().replace("-", "_")
         raise MailError(f"mail.{key}: {text!r} is not an address")

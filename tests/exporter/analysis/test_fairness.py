@@ -1,5 +1,6 @@
 """What holds for every finding and suggestion, whatever the jobs."""
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
@@ -14,18 +15,20 @@ UNKNOWABLE = (
     *("cpus", "memory", "nodes", "submitted", "started", "elapsed", "time_limit", "billing"),
     *("cpu_used", "memory_used", "gpu_used", "gpu_idle_for", "sampled_at", "usable_cpus"),
 )
-many = settings(max_examples=200)
-part = st.sampled_from([0, 0.001, 0.02, 0.1, 0.3, 0.6, 0.79, 0.8, 1])
+many = settings(max_examples=120)
+part = st.sampled_from([0, 0.001, 0.02, 0.1, 0.2, 0.3, 0.6, 0.79, 0.8, 1])
 
 
 @st.composite
-def arrays(draw, make):
+def arrays(draw, make, **fixed):
     """Tasks with one request and unlike use, each on nodes of its own."""
     cpus = draw(st.sampled_from([1, 2, 7, 16, 31, 32]))
     memory = draw(st.sampled_from([1000 * MIB, 9 * GIB, 100 * GIB, 128 * GIB]))
     gpus, nodes = draw(st.sampled_from([0, 0, 1, 4])), draw(st.sampled_from([1, 1, 4]))
     most_cpu, most_memory, most_gpu = draw(part | st.just(1 / cpus)), draw(part), draw(part)
     longest, count = draw(st.sampled_from([1, 5, 40])) * HOUR, draw(st.integers(1, 5))
+    cpus, memory = fixed.get("cpus", cpus), fixed.get("memory", memory)
+    gpus, nodes = fixed.get("gpus", gpus), fixed.get("nodes", nodes)
     tasks = []
     for n in range(count):
         scale = draw(st.sampled_from([1, 0.9, 0.2]))
@@ -95,17 +98,38 @@ def assert_is_enough(request, jobs):
         assert sum(count for _, count in new.gpus) * job.elapsed >= job.gpu_used
 
 
-@many
-@given(arrays(running) | arrays(finished))
-def test_advice_is_never_less_than_was_used_and_following_it_ends_the_finding(jobs):
-    findings = judged(jobs)
-    assert len({finding.rule for finding in findings}) == len(findings)
-    for finding in findings:
-        if finding.request:
-            assert_is_enough(finding.request, jobs)
-        if finding.advice.startswith("Ask for"):
-            after = judged([following(job, finding.request) for job in jobs])
-            assert finding.rule not in [later.rule for later in after]
+@pytest.mark.parametrize(
+    ("rule", "jobs"),
+    [
+        ("low_cpu", arrays(running, gpus=0)),
+        ("excess_memory", arrays(running)),
+        ("scattered_nodes", arrays(running, nodes=4)),
+        ("low_gpu", arrays(running, gpus=4)),
+        ("low_gpu", arrays(finished, gpus=4)),
+        ("stranded_gpus", arrays(running, gpus=1, nodes=1, cpus=32)),
+        ("stranded_gpus", arrays(running, gpus=1, nodes=1, cpus=7, memory=128 * GIB)),
+        ("serial_code", arrays(finished, gpus=0)),
+        ("excess_time", arrays(finished)),
+    ],
+)
+def test_advice_is_never_less_than_was_used_and_following_it_ends_the_finding(rule, jobs):
+    followed = set()
+
+    @many
+    @given(jobs)
+    def follow(jobs):
+        findings = judged(jobs)
+        assert len({finding.rule for finding in findings}) == len(findings)
+        for finding in findings:
+            if finding.request:
+                assert_is_enough(finding.request, jobs)
+            if finding.advice.startswith("Ask for"):
+                after = judged([following(job, finding.request) for job in jobs])
+                assert finding.rule not in [later.rule for later in after]
+                followed.add(finding.rule)
+
+    follow()
+    assert rule in followed
 
 
 @many

@@ -40,7 +40,7 @@ def several(count, **fields):
 def test_two_idle_gpus_held_for_a_week():
     job = running(gpus=TWO, elapsed=WEEK, time_limit=None, gpu_used=0, gpu_idle_for=WEEK)
     (finding,) = found(job)
-    assert finding.rule == "idle_gpu"
+    assert (finding.rule, finding.request) == ("idle_gpu", Request(gpus=0))
     assert finding.figures == (
         "It has held 2 GPUs for 7d 00:00:00, and no use was ever seen. That is 336 GPU hours."
     )
@@ -63,6 +63,13 @@ def test_two_idle_gpus_held_for_a_week():
 )
 def test_gpu_rules(fields, expected):
     assert rules(running(**{"gpus": TWO} | fields)) == expected
+
+
+def test_an_array_keeps_its_gpus_if_any_task_uses_them():
+    tasks = [running(f"7_{n}", array_id="7", gpus=TWO, gpu_used=n * HOUR) for n in (0, 0, 4)]
+    (finding,) = found(*tasks)
+    assert (finding.rule, finding.request) == ("idle_gpu", None)
+    assert "2 of its 3 running tasks" in finding.figures and "8.00 GPU hours" in finding.figures
 
 
 def test_low_gpu_asks_for_the_gpus_that_are_busy():

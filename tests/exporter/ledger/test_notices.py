@@ -39,3 +39,14 @@ def test_old_notices_go_unless_their_job_is_still_flagged(ledger):
     assert notices.taken(ledger, [FIRST, SECOND], NOW) == {FIRST, SECOND}
     notices.prune(ledger, [FIRST], NOW + 91 * DAY)
     assert notices.taken(ledger, [FIRST, SECOND], NOW) == {FIRST}
+
+
+def test_a_repeat_is_due_after_its_time_and_a_failed_one_forgets_nothing(ledger):
+    notices.confirm(ledger, [FIRST], NOW)
+    notices.prune(ledger, [FIRST], NOW + 6 * DAY)
+    assert notices.claim(ledger, [FIRST], NOW + 7 * DAY - 1, 7 * DAY) == set()
+    assert notices.claim(ledger, [FIRST], NOW + 7 * DAY, 7 * DAY) == {FIRST}
+    assert notices.claim(ledger, [FIRST], NOW + 7 * DAY, 7 * DAY) == set()
+    notices.release(ledger, [FIRST])
+    assert notices.taken(ledger, [FIRST], NOW + 8 * DAY) == {FIRST}
+    assert notices.taken(ledger, [FIRST], NOW + 8 * DAY, 7 * DAY) == set()

@@ -60,6 +60,8 @@ class _GpuTime:
 
 
 def _judge(tasks: Sequence[Job], limits: LowGpu, policy: Policy) -> Verdict | None:
+    if not tasks[0].gpus:
+        return None
     # Loading its data may take a job's first minutes.
     settled = [t for t in tasks if gpu_use(t) and (elapsed_at_sample(t) or 0) >= limits.after]
     if not settled:
