@@ -22,6 +22,7 @@ COMMANDS = {
     "leaderboard": "jobs per user and state since the top of the hour",
     "watch": "live CPU, memory and time bars for one job",
     "waste": "jobs that hold what they do not use; can mail their owners",
+    "efficiency": "what finished jobs used, and what to ask for next time",
     "cost": "Azure cost per job, SKU and partition at list prices, as CSV files",
     "validate": "read the config as `serve` would, and start nothing",
     "check-service": "check the systemd service, as its user and inside its sandbox",
