@@ -1,6 +1,7 @@
 """Every family that the exporter serves."""
 
 from hpc_exporter.metrics import (
+    allocated,
     allowances,
     azure,
     each_node,
@@ -16,6 +17,7 @@ from hpc_exporter.metrics import (
 
 GROUPS = (
     *jobs.GROUPS,
+    *allocated.GROUPS,
     *nodes.GROUPS,
     *each_node.GROUPS,
     *queues.GROUPS,
