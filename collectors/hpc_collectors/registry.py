@@ -1,5 +1,6 @@
 """The schedulers that the exporter knows."""
 
+from hpc_collectors.gridengine.scheduler import GridEngine
 from hpc_collectors.oar.scheduler import Oar
 from hpc_collectors.pbs.scheduler import Pbs
 from hpc_collectors.scheduler import Scheduler
@@ -9,5 +10,6 @@ _KINDS: tuple[type[Scheduler], ...] = (
     Slurm,
     Pbs,
     Oar,
+    GridEngine,
 )
 SCHEDULERS = {kind.name: kind for kind in _KINDS}
