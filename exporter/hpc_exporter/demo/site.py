@@ -8,6 +8,7 @@ from hpc_exporter.config.schema import ClusterConfig
 from hpc_exporter.config.values import Period, Size
 from hpc_exporter.config.waste import Queue
 from hpc_exporter.demo import azure
+from hpc_exporter.demo.gridengine import SimulatedGridEngine
 from hpc_exporter.demo.oar import SimulatedOar
 from hpc_exporter.demo.pbs import SimulatedPbs
 from hpc_exporter.demo.slurm import SimulatedSlurm
@@ -18,6 +19,7 @@ SIMULATORS: dict[str, type[SimulatedTools]] = {
     "slurm": SimulatedSlurm,
     "pbs": SimulatedPbs,
     "oar": SimulatedOar,
+    "gridengine": SimulatedGridEngine,
 }
 CLUSTERS = tuple(
     ClusterConfig(

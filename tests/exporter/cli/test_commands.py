@@ -144,4 +144,7 @@ def test_an_unknown_cluster_is_a_wrong_call(program, lab):
 def test_the_demo_covers_every_scheduler(program, command):
     done = program.run(command, "--demo", "--json")
     clusters = {row["cluster"] for row in json.loads(done.stdout)} - {None}
-    assert (done.returncode, clusters) == (0, {"demo-slurm", "demo-pbs", "demo-oar"})
+    assert (done.returncode, clusters) == (
+        0,
+        {"demo-slurm", "demo-pbs", "demo-oar", "demo-gridengine"},
+    )
