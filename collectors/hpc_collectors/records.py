@@ -101,6 +101,7 @@ class Job(Struct, gc=False):
     gpu_used: float | None = None  # busy GPU seconds: from a mean over time, never from a peak
     gpu_idle_for: int | None = None  # how long all its GPUs had then been idle without a break
     tasks: int | None = None  # how many processes share its CPUs, as in an MPI job
+    request_form: str = ""  # what `request_options` must know of the site, in the scheduler's code
 
     @property
     def run(self) -> str:

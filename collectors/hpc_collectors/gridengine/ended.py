@@ -89,7 +89,7 @@ def _job(entry: Entry, site: Site, task_cpu: float | None, has_all_tasks: bool) 
         reservation=str(entry.arid or ""),
         array_id=number if entry.task_number else "",
         interactive=requests.is_interactive(entry.job_name),
-        admin_comment=demand.spelling,
+        request_form=demand.spelling,
     )
     if site.reports_reserved_use("ACCT") or job.state == "node_fail" or not entry.start_time:
         return job

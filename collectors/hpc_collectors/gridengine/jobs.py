@@ -199,7 +199,7 @@ def _add_part(job: Job, part: Job, site: Site) -> None:
 
 
 def _fill_in(job: Job, options: _Options, site: Site) -> None:
-    job.memory, job.gpus, job.time_limit, job.admin_comment = requests.demand(
+    job.memory, job.gpus, job.time_limit, job.request_form = requests.demand(
         site, options.requests, job.queue, options.environment, job.cpus or 1, job.nodes
     )
     if job.time_limit is None and not job.candidate_queues:

@@ -86,7 +86,7 @@ def is_interactive(job_name: str) -> bool:
 
 def options(job: Job, request: Request) -> str | None:
     """qsub's options for the request. Amounts per slot are given anew when the slots change."""
-    spelling = job.admin_comment or "[null, null, null]"
+    spelling = job.request_form or "[null, null, null]"
     environment, memory_option, gpu_option = msgspec.json.decode(spelling, type=Spelling)
     slots = request.cpus or job.cpus
     if not slots or request.nodes not in (None, job.nodes):  # the environment chooses the hosts

@@ -19,11 +19,16 @@ def leaderboard(
     counts: dict[tuple[str, ...], float] = defaultdict(int)
     # Not by start time: the queue listing may be older, and show the run still waiting.
     over = set()
+    last_end: dict[str, int] = {}
     for job in ended:
         over.add((job.raw_id, job.submitted))
+        last_end[job.raw_id] = max(last_end.get(job.raw_id, 0), job.ended or 0)
         if job.ended is not None and job.ended >= since:
             counts[job.user, job.state] += job.count
     for job in active:
+        # Grid Engine does not tell when a running job was submitted.
+        if job.submitted is None and job.started and last_end.get(job.raw_id, 0) >= job.started:
+            continue
         if not over or (job.raw_id, job.submitted) not in over:
             counts[job.user, job.state] += job.count
     return counts

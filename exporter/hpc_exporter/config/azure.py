@@ -10,6 +10,8 @@ from hpc_collectors.azure.vm import Vm, VmName
 from hpc_collectors.azure.web import is_base_url
 from hpc_exporter.config.section import Amount, Name, Section
 
+MADE_UP_REGION = "made-up"  # of the demo's rates
+
 
 class _Size(Section, frozen=True, kw_only=True):
     region: VmName

@@ -3,15 +3,14 @@
 import json
 
 from hpc_collectors.records import Job
-from hpc_exporter.config.azure import Azure, Rate
+from hpc_exporter.config.azure import MADE_UP_REGION, Azure, Rate
 from hpc_exporter.demo.world import MEMORY_PER_CPU, SEATS_PER_NODE, World
 
-_REGION = "made-up"
 _RATES = {
-    "batch": Rate(region=_REGION, sku="Standard_D64s_v5", per_hour=3.2),
-    "long": Rate(region=_REGION, sku="Standard_E64s_v5", per_hour=4.0),
-    "gpu": Rate(region=_REGION, sku="Standard_NC64as_T4_v3", per_hour=12.0),
-    "short": Rate(region=_REGION, sku="Standard_D64s_v5", spot=True, per_hour=0.6),
+    "batch": Rate(region=MADE_UP_REGION, sku="Standard_D64s_v5", per_hour=3.2),
+    "long": Rate(region=MADE_UP_REGION, sku="Standard_E64s_v5", per_hour=4.0),
+    "gpu": Rate(region=MADE_UP_REGION, sku="Standard_NC64as_T4_v3", per_hour=12.0),
+    "short": Rate(region=MADE_UP_REGION, sku="Standard_D64s_v5", spot=True, per_hour=0.6),
 }
 _ONE_WITHOUT_COMMENT_IN = 97  # as when the prolog fails
 

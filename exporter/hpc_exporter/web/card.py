@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
+from hpc_exporter.config.azure import MADE_UP_REGION
 from hpc_exporter.web.figures import Collector, Figures
 from hpc_exporter.web.markup import Html, join, tag
 
@@ -51,7 +52,8 @@ def _tiles(figures: Figures) -> Iterable[Html]:
 
 def _cost(figures: Figures) -> Html:
     costs = [f"{cost:,.2f} {unit}" for unit, cost in sorted(figures.cost_per_hour.items())]
-    demo = figures.name.startswith("demo-")
+    azure = figures.snapshot.cluster.azure
+    demo = azure and any(rate.region == MADE_UP_REGION for rate in azure.rates)
     notes = ["estimate at made-up rates" if demo else "list-price estimate"]
     if figures.unpriced_jobs:
         notes.append(f"unpriced jobs this month: {figures.unpriced_jobs:,.0f}")

@@ -91,7 +91,10 @@ def test_an_empty_file_and_an_empty_azure_section(read):
             ALPHA.replace("alpha", "2024"),
             "name: expected text, got a whole number; put it in quotes",
         ),
-        (ALPHA.replace("slurm", "lsf"), "unknown scheduler `lsf`; expected one of oar, pbs, slurm"),
+        (
+            ALPHA.replace("slurm", "lsf"),
+            "unknown scheduler `lsf`; expected one of gridengine, oar, pbs, slurm",
+        ),
         (ALPHA.replace("name", "Name"), "unknown key `Name` (did you mean `name`?)"),
         ("clusters:\n  - name: a", "clusters[0]: missing key `scheduler`"),
         ("clusters: {name: a}", "clusters: expected a list"),

@@ -80,10 +80,12 @@ def test_figures():
 
 
 @pytest.mark.parametrize(
-    ("name", "basis"), [("alpha", "list-price estimate"), ("demo-a", "estimate at made-up rates")]
+    ("region", "basis"),
+    [("westeurope", "list-price estimate"), ("made-up", "estimate at made-up rates")],
 )
-def test_cost_says_what_it_rests_on(name, basis):
-    vm = {"region": "westeurope", "sku": "Standard_F8s_v2"}
+def test_cost_says_what_it_rests_on(region, basis):
+    name = "demo-a"  # a real cluster may have any name
+    vm = {"region": region, "sku": "Standard_F8s_v2"}
     sizes = {"batch": PartitionVm(**vm, cpus=8)}
     azure = Azure("EUR", None, rates=(Rate(**vm, per_hour=0.5),), partitions=sizes)
     jobs = [running("ann", 8), running("bo", 16), running("cy", 8)]
