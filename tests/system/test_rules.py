@@ -169,6 +169,7 @@ def _gpus(lab):
         sum(map(int, re.findall(rf"{field}=\S*gres/gpu=(\d+)", nodes)))
         for field in ("CfgTRES", "AllocTRES")
     )
+    held += len(re.findall(r"AllocTRES=\S*gres/shard=", nodes))  # the lab's shards are of one GPU
     answers = {"total": total, "alloc": held, "idle": total - held, "utilization": held / total}
     return {(f"gpus_{name}", None): value for name, value in answers.items()}
 
