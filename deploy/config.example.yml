@@ -65,6 +65,7 @@ listen: "127.0.0.1:10342"
 #  memory_below: 0.1
 #  exempt_gpu_jobs: true
 #  ignore: {users: [], accounts: [], queues: []}
+#  rules: {idle_gpu: true}        # for each rule false, or its thresholds: see docs/waste.md
 
 # Mail to the owners of wasteful jobs. Without `send_every`, only `waste --send` sends any.
 #mail:
@@ -75,6 +76,9 @@ listen: "127.0.0.1:10342"
 #  help: Ask help@example.org how to size a job.
 #  smtp: "localhost:25"
 #  send_every: 1h
+#  rules: [low_cpu, excess_memory]
+#  remind_after: 7d
+#  digest_to: hpc-admins@example.org
 
 # Push the metrics to carbon as well.
 #graphite:

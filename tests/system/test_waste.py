@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import signal
 import uuid
 
 import pytest
@@ -102,7 +103,15 @@ def test_the_daemon_mails_about_an_array_and_finished_jobs(lab, program_as, name
             lambda: "low_cpu" in bodies("bob") and bodies("carol.smith") and bodies("admins")
         )
         assert daemon.scrape().by("hpc_wasteful_jobs", "user", "rule")["bob", "low_cpu"] == 1
+
+        (tmp_path / "excess_time.j2").write_text("{{ finding.option }}")
+        daemon.process.send_signal(signal.SIGHUP)
+        eventually(lambda: "did you mean `options`" in daemon.log)
         assert daemon.stop() == 0
+        check = exporter.run("check")
+        assert check.returncode == 2 and "excess_time.j2" in check.stderr + check.stdout
+
+        (tmp_path / "excess_time.j2").unlink()
         assert "Sent 0 messages" in exporter.run("waste", "--send").stdout
 
     assert bodies("bob").count(f"Array {array} ") == 1 and "each of 3 tasks" in bodies("bob")

@@ -35,6 +35,10 @@ class Session:
         config = replace(config, state_dir=self._args.state_dir or config.state_dir)
         if self.demo:
             return self._demo(config)
+        if config.mail:
+            from hpc_exporter.outputs.mail import validate
+
+            validate(config.mail)
         if not config.clusters:
             self._detected = self._detected or load.detect_clusters()
             config = replace(config, clusters=self._detected)

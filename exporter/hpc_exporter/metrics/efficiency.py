@@ -1,8 +1,17 @@
 """Efficiency, service units and waste of running jobs."""
 
 import heapq
+from functools import partial
 
-from hpc_exporter.analysis.efficiency import cpu_use, memory_use, service_units, size, time_use
+from hpc_exporter.analysis.efficiency import (
+    cpu_use,
+    gpu_use,
+    is_gpu_job,
+    memory_use,
+    service_units,
+    size,
+    time_use,
+)
 from hpc_exporter.analysis.waste import is_past_grace
 from hpc_exporter.collection.snapshot import Snapshot
 from hpc_exporter.ledger.totals import OWNER
@@ -11,7 +20,7 @@ from hpc_exporter.metrics.family import Built, Family, Group, sums
 _KNOWN = "running jobs whose use is known"
 _JOB = ("job_id", "user", "queue")
 _LARGEST = "of the largest running jobs past the grace period"
-_WASTED = "times 1 - CPU efficiency"
+_WASTED = "without those for GPUs, times 1 - CPU efficiency"
 
 CPU_USED = Family("hpc_running_cpu_used_seconds", OWNER, f"CPU time used by {_KNOWN}")
 CPU_MEASURED = Family("hpc_running_cpu_measured_seconds", OWNER, f"CPUs times elapsed of {_KNOWN}")
@@ -29,10 +38,33 @@ MEMORY_RATIO = Family(
     "Peak memory over memory measured, of running jobs",
     ratio_of=(MEMORY_USED, MEMORY_MEASURED),
 )
+_GPU_KNOWN = "running jobs whose GPU use is known"
+GPU_USED = Family("hpc_running_gpu_used_seconds", OWNER, f"Busy GPU time of {_GPU_KNOWN}")
+GPU_MEASURED = Family(
+    "hpc_running_gpu_measured_seconds", OWNER, f"GPUs times elapsed of {_GPU_KNOWN}"
+)
+GPU_WASTED = Family(
+    "hpc_running_gpu_wasted_seconds", OWNER, f"GPU time held but not used by {_GPU_KNOWN}"
+)
+GPU_RATIO = Family(
+    "hpc_user_gpu_efficiency_ratio",
+    OWNER,
+    "GPU time used over GPU time measured, of running jobs",
+    ratio_of=(GPU_USED, GPU_MEASURED),
+)
+UNMEASURED_GPU = Family(
+    "hpc_unmeasured_gpu_jobs", ("queue",), "Running GPU jobs whose mean GPU use is unknown"
+)
 UNMEASURED = Family("hpc_unmeasured_jobs", ("queue",), "Running jobs whose CPU use is unknown")
 JOB_CPU = Family("hpc_job_cpu_efficiency_ratio", _JOB, f"CPU efficiency {_LARGEST}", summable=False)
 JOB_MEMORY = Family(
     "hpc_job_memory_efficiency_ratio", _JOB, f"Memory efficiency {_LARGEST}", summable=False
+)
+JOB_GPU = Family(
+    "hpc_job_gpu_efficiency_ratio",
+    _JOB,
+    "Mean GPU use of the largest running GPU jobs past the grace period",
+    summable=False,
 )
 JOB_TIME = Family("hpc_job_walltime_ratio", _JOB, f"Elapsed over limit {_LARGEST}", summable=False)
 # In the order of the fields of ServiceUnits.
@@ -42,10 +74,15 @@ UNITS = (
     Family("hpc_service_units_wasted", OWNER, f"Service units so far, {_WASTED}"),
     Family("hpc_service_units_wasted_at_limit", OWNER, f"Service units at the limit, {_WASTED}"),
 )
-WASTEFUL = Family("hpc_wasteful_jobs", (*OWNER, "rule"), "Running jobs that break a waste rule")
+WASTEFUL = Family(
+    "hpc_wasteful_jobs",
+    (*OWNER, "rule"),
+    "Running jobs that break a waste rule; an array counts once",
+)
 _FAMILIES = (
     *(CPU_USED, CPU_MEASURED, MEMORY_USED, MEMORY_MEASURED, CPU_RATIO, MEMORY_RATIO, UNMEASURED),
-    *(JOB_CPU, JOB_MEMORY, JOB_TIME, *UNITS, WASTEFUL),
+    *(GPU_USED, GPU_MEASURED, GPU_WASTED, GPU_RATIO, UNMEASURED_GPU),
+    *(JOB_CPU, JOB_MEMORY, JOB_GPU, JOB_TIME, *UNITS, WASTEFUL),
 )
 
 
@@ -62,17 +99,29 @@ def _efficiency(snapshot: Snapshot) -> Built:
         if memory := memory_use(job):
             built[MEMORY_USED][owner] += memory.used
             built[MEMORY_MEASURED][owner] += memory.held
+        if is_gpu_job(job):
+            gpu = gpu_use(job)
+            built[UNMEASURED_GPU][(job.queue,)] += gpu is None
+            if gpu:
+                built[GPU_USED][owner] += gpu.used
+                built[GPU_MEASURED][owner] += gpu.held
+                built[GPU_WASTED][owner] += max(0, gpu.held - gpu.used)
         if units := service_units(job, snapshot.cluster.queues):
             for samples, amount in zip(all_units, units, strict=True):
                 if amount is not None:
                     samples[owner] += amount
-    settled = (job for job in snapshot.running if is_past_grace(job, snapshot.config.waste))
-    for job in heapq.nlargest(snapshot.config.max_job_series, settled, key=size):
+    settled = [job for job in snapshot.running if is_past_grace(job, snapshot.config.waste)]
+    most, by_cost = snapshot.config.max_job_series, partial(size, queues=snapshot.cluster.queues)
+    for job in heapq.nlargest(most, settled, key=by_cost):
         for family, measure in ((JOB_CPU, cpu_use), (JOB_MEMORY, memory_use), (JOB_TIME, time_use)):
             if use := measure(job):
                 built[family][job.id, job.user, job.queue] = use.ratio
-    for job, rule, *_ in snapshot.findings:
-        built[WASTEFUL][job.user, job.account, job.queue, rule] += 1
+    for job in heapq.nlargest(most, filter(gpu_use, settled), key=by_cost):
+        if use := gpu_use(job):
+            built[JOB_GPU][job.id, job.user, job.queue] = use.ratio
+    for finding in snapshot.findings:
+        job = finding.job
+        built[WASTEFUL][job.user, job.account, job.queue, finding.rule] += 1
     return built
 
 
@@ -82,5 +131,6 @@ GROUPS = (
         _FAMILIES,
         lambda snapshot: (snapshot.queue, snapshot.usage, snapshot.waste_policy),
         _efficiency,
+        faults=lambda snapshot: list(snapshot.rule_faults.values()),
     ),
 )

@@ -11,6 +11,7 @@ from hpc_exporter.analysis.efficiency import (
     time_use,
 )
 from hpc_exporter.config.load import load
+from hpc_exporter.config.schema import Config
 from hpc_exporter.config.waste import Queue
 from hpc_exporter.metrics.efficiency import GROUPS
 from tests.support.jobs import GIB, HOUR, running, snapshot_of
@@ -118,3 +119,19 @@ def test_the_largest_job_is_the_one_that_costs_most():
     assert size(running(cpus=2, billing=42)) > size(wide) > size(gpu)
     queues = {"normal": Queue(gpu_rate=20)}
     assert size(gpu, queues) > size(wide, queues)
+
+
+def test_gpu_waste_is_counted_apart_and_unknown_is_not_idle():
+    two = (("a100", 2),)
+    snapshot = snapshot_of(
+        running("1", gpus=two, gpu_used=HOUR),
+        running("2", gpus=two, gpu_idle_for=60),
+        running("3", shares_gpu=True),
+        running("4", cpus=1000),
+        config=Config(max_job_series=1),
+    )
+    built = {f.name: dict(s) for f, s in GROUPS[0].build(snapshot).items()}
+    seconds = [built[f"hpc_running_gpu_{part}_seconds"] for part in ("used", "measured", "wasted")]
+    assert seconds == [{("ann", "x11", "normal"): hours * HOUR} for hours in (1, 4, 3)]
+    assert built["hpc_job_gpu_efficiency_ratio"] == {("1", "ann", "normal"): 0.25}
+    assert built["hpc_unmeasured_gpu_jobs"] == {("normal",): 2}

@@ -9,6 +9,7 @@ from msgspec.structs import fields
 from hpc_collectors.records import ACTIVE_STATES, Job, Listing
 from hpc_collectors.registry import SCHEDULERS
 from hpc_collectors.slurm.scheduler import Slurm
+from hpc_exporter.analysis import waste
 from hpc_exporter.collection.cluster import Cluster
 from hpc_exporter.collection.snapshot import Snapshot
 from hpc_exporter.config.schema import ClusterConfig, Config
@@ -63,3 +64,15 @@ def test_a_scheduler_class_that_cannot_be_made_fails_only_its_own_collectors(mon
     monkeypatch.setitem(SCHEDULERS, "broken", Broken)
     health = Cluster(Config(), ClusterConfig("c", "broken")).collect_once().health
     assert "KeyError" in health["queue"].last_error
+
+
+def test_a_rule_that_raises_shows_in_the_health_metrics_and_stops_no_family(monkeypatch):
+    def broken(job, policy):
+        raise ZeroDivisionError
+
+    monkeypatch.setattr(waste, "RULES", (broken, *waste.RULES))
+    exposition = Exposition()
+    exposition.update([snapshot_of(running(cpu_used=0))])
+    shown = Scrape(exposition.body.plain)
+    assert shown.by("hpc_collector_up", "collector") == {"rules": 0}
+    assert shown.by("hpc_wasteful_jobs", "rule") == {"low_cpu": 1}
