@@ -1,4 +1,4 @@
-"""The daemon. Timers collect, one thread renders, and the main thread only minds signals."""
+"""The daemon. Timers collect and render, and the main thread only minds signals."""
 
 import logging
 import signal
@@ -14,6 +14,7 @@ from hpc_exporter import __version__, systemd
 from hpc_exporter.collection.board import next_health
 from hpc_exporter.collection.cluster import Cluster, ToolMaker, side_by_side
 from hpc_exporter.collection.collected import Health
+from hpc_exporter.collection.snapshot import Snapshot
 from hpc_exporter.config.schema import Config
 from hpc_exporter.config.strict_yaml import ConfigError
 from hpc_exporter.config.values import Address
@@ -42,29 +43,27 @@ class Daemon:
         self._ledger = Ledger(config.state_folder)
         self._clusters: list[Cluster] = []
         self._exposition = Exposition()
-        self._published = Published(self._exposition.body)
-        self._collected = threading.Event()
+        self._shown: dict[str, Snapshot] = {}
+        self._tried: set[str] = set()
         self._ready = threading.Event()
         self._output_health: dict[str, Health] = {}
         self._stop_wanted = self._reload_wanted = False
-        self._last_reload_worked = True
 
     def run(self, listen: Address | None, web_config_file: Path | None) -> None:
         sys.setswitchinterval(_THREAD_SWITCH_SECONDS)
-        server = WebServer(listen or self._config.listen, lambda: self._published, web_config_file)
+        server = WebServer(listen or self._config.listen, self._published, web_config_file)
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, self._on_signal)
         try:
             self._timers = Timers()
-            threads = [threading.Thread(target=server.serve_forever, daemon=True)]
-            threads.append(threading.Thread(target=self._render_forever, daemon=True))
-            for thread in threads:
-                thread.start()
+            serving = threading.Thread(target=server.serve_forever, daemon=True)
+            serving.start()
+            self._exposition.set_reloaded(True)
             names = ", ".join(cluster.name for cluster in self._config.clusters)
             log.info("hpc-exporter %s serves %s at %s", __version__, names, server.url)
             self._apply(self._config)
             systemd.notify("READY=1\nSTATUS=serving")
-            self._supervise(threads)
+            self._supervise(serving)
             self._timers.stop()
         except RuntimeError as error:  # what Python raises when the system grants no thread
             raise CollectionError(f"cannot go on: {error}") from None
@@ -78,7 +77,7 @@ class Daemon:
         else:
             self._stop_wanted = True
 
-    def _supervise(self, threads: list[threading.Thread]) -> None:
+    def _supervise(self, serving: threading.Thread) -> None:
         next_tick = 0.0
         while not self._stop_wanted:
             time.sleep(_SIGNAL_POLL_SECONDS)
@@ -87,8 +86,9 @@ class Daemon:
                 self._reload()
             if time.monotonic() >= next_tick:
                 next_tick = time.monotonic() + _TICK_SECONDS
-                if not all(t.is_alive() for t in threads):  # frozen figures would pass for fresh
-                    raise CollectionError("serving or rendering has stopped; see the error above")
+                if not (serving.is_alive() and self._timers.are_alive()):
+                    # Frozen figures would pass for fresh ones.
+                    raise CollectionError("a thread has stopped; see the error above")
                 self._timers.follow_clock()
                 systemd.notify("WATCHDOG=1")
 
@@ -104,6 +104,7 @@ class Daemon:
         ]
         kept = {worker for cluster in self._clusters for worker in cluster.collectors.values()}
         side_by_side([partial(cluster.close, but=kept) for cluster in before.values()])
+        self._exposition.set_clusters([cluster.name for cluster in self._clusters])
         self._timers.keep(dict([*self._collector_tasks(), *self._output_tasks()]))
 
     def _reload(self) -> None:
@@ -112,18 +113,20 @@ class Daemon:
             config = self._read_config()
         except (ConfigError, CollectionError) as error:
             log.error("kept the old config: %s", error)
-            self._last_reload_worked, status = False, f"reload failed: {printable(str(error))}"
+            worked, status = False, f"reload failed: {printable(str(error))}"
         else:
             if config.listen != self._config.listen:
                 log.warning("a new `listen` takes effect only at a restart")
             self._apply(config)
             log.info("reloaded the config")
-            self._last_reload_worked, status = True, "serving"
-        self._collected.set()
+            worked, status = True, "serving"
+        self._exposition.set_reloaded(worked)
         systemd.notify(f"READY=1\nSTATUS={status}")
 
     def _collector_tasks(self) -> Iterator[tuple[Hashable, Task]]:
         for cluster in self._clusters:
+            # After each collection, and each second for data that goes stale meanwhile.
+            yield ("render", cluster.name), Task(partial(self._render, cluster), _TICK_SECONDS)
             for name, worker in cluster.collectors.items():
                 run = partial(self._collect, cluster, name)
                 if worker.collector.follows:
@@ -138,7 +141,7 @@ class Daemon:
             if current.collectors.get(name) is cluster.collectors[name]:
                 for other in current.due_after(name):
                     self._timers.wake(current.collectors[other])
-        self._collected.set()
+        self._timers.wake(("render", cluster.name))
         return succeeded
 
     def _output_tasks(self) -> Iterator[tuple[Hashable, Task]]:
@@ -170,17 +173,16 @@ class Daemon:
         self._output_health[output] = health
         return health.up
 
-    def _render_forever(self) -> None:
-        """After each collection, and each second for data that goes stale meanwhile."""
-        exposition = self._exposition
-        while True:
-            self._collected.wait(_TICK_SECONDS)
-            self._collected.clear()
-            clusters = self._clusters
-            tried = bool(clusters) and all(c.board.has_tried(c.collectors) for c in clusters)
-            snapshots = [cluster.board.snapshot() for cluster in clusters]
-            shown = exposition.update(snapshots, self._last_reload_worked)
-            ready = tried or self._published.ready
-            self._published = Published(exposition.body, ready, exposition, shown)
-            if ready:
-                self._ready.set()
+    def _render(self, cluster: Cluster) -> bool:
+        has_tried = cluster.board.has_tried(cluster.collectors)
+        self._shown[cluster.name] = self._exposition.update_cluster(cluster.board.snapshot())
+        if has_tried:
+            self._tried.add(cluster.name)
+        if all(other.name in self._tried for other in self._clusters):
+            self._ready.set()
+        return True
+
+    def _published(self) -> Published:
+        is_ready = self._ready.is_set()  # first, so that the body is at least as new
+        shown = [self._shown[c.name] for c in self._clusters if c.name in self._shown]
+        return Published(self._exposition.body, is_ready, self._exposition, shown)

@@ -78,6 +78,9 @@ class Timers:
         if runner := self._runners.get(key):
             runner.due.set()
 
+    def are_alive(self) -> bool:
+        return all(runner.is_alive() for runner in self._runners.values())
+
     def follow_clock(self) -> None:
         """APScheduler goes by the wall clock, and would sit out an hour by which that went back."""
         offset, self._clock_offset = self._clock_offset, _clock_offset()

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from operator import attrgetter
 from sys import intern
 
 from msgspec import Struct, field
@@ -49,6 +50,19 @@ class Row(Struct, gc=False):
 
 
 FIELDS: tuple[str, ...] = Row.__struct_encode_fields__
+# Past this many records, waiting jobs that differ in nothing but the fields below become one.
+_FOLD_AFTER = 2000
+_OWN_TO_A_JOB = {
+    "raw_id",
+    "job_id",
+    "name",
+    "submitted",
+    "eligible",
+    "started",
+    "ended",
+    "priority",
+}
+_LIKENESS = attrgetter(*(name for name in Row.__struct_fields__ if name not in _OWN_TO_A_JOB))
 _NO_REQUEST = ("N/A",) * 4
 # How much `split_mixed_arrays` may ask for in one cycle.
 _MOST_ARRAYS = 10
@@ -57,14 +71,32 @@ _MOST_TASKS = 100_000
 
 def parse_jobs(table: Table, chunks: Iterable[bytes]) -> Listing[Job]:
     listing: Listing[Job] = Listing()
+    alike: dict[str, Job] = {}
     for cells in table.rows(chunks, listing):
         row = Row(*cells)
         try:
-            if row.state != "REVOKED":  # a federation's copy of a job that runs elsewhere
+            if len(listing.records) >= _FOLD_AFTER and _is_plain_waiting(row):
+                _fold(row, alike, listing)
+            elif row.state != "REVOKED":  # a federation's copy of a job that runs elsewhere
                 listing.add(_job(row))
         except ValueError as error:
             listing.skip("bad_value", f"job {row.raw_id}: {error}")
     return listing.checked()
+
+
+def _is_plain_waiting(row: Row) -> bool:
+    return row.state == "PENDING" and row.job_id == row.raw_id
+
+
+def _fold(row: Row, alike: dict[str, Job], listing: Listing[Job]) -> None:
+    """Counts a waiting job with the first one like it, which keeps the earliest eligible time."""
+    key = f"{row.priority == '0'}{row.eligible.isdecimal()}" + "\0".join(_LIKENESS(row))
+    if (first := alike.get(key)) is None:
+        listing.add(alike.setdefault(key, _job(row)))
+    else:
+        first.count += 1
+        if first.eligible is not None:
+            first.eligible = min(first.eligible, int(row.eligible))
 
 
 def split_mixed_arrays(jobs: list[Job], tasks_of: Callable[[str], list[Job]]) -> list[Job]:
@@ -73,7 +105,11 @@ def split_mixed_arrays(jobs: list[Job], tasks_of: Callable[[str], list[Job]]) ->
     `tasks_of` lists one array's pending tasks, each by itself. The largest arrays come first; one
     that is left out counts under its first reason.
     """
-    mixed = [job for job in jobs if job.count > 1 and values.joins_reasons(job.reason_text)]
+    mixed = [
+        job
+        for job in jobs
+        if job.array_id and job.count > 1 and values.joins_reasons(job.reason_text)
+    ]
     split: dict[str, list[Job]] = {}
     room = _MOST_TASKS
     mixed = [job for job in mixed if job.count <= room]

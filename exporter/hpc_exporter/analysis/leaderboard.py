@@ -31,4 +31,6 @@ def leaderboard(
             continue
         if not over or (job.raw_id, job.submitted) not in over:
             counts[job.user, job.state] += job.count
+        elif job.count > 1 and job.id == job.raw_id:  # only the first of some alike jobs has ended
+            counts[job.user, job.state] += job.count - 1
     return counts

@@ -20,6 +20,7 @@ class CounterCollector:
         self._source = source
         self._consumer = Consumer(source.cluster.name, FINISHED)
         self._problems: Listing[Job] = Listing()
+        self._mirror = totals.Mirror(source.cluster.name, finished.TOTALS)
         self._retired_at = 0
 
     def stored(self) -> Counters:
@@ -33,7 +34,7 @@ class CounterCollector:
             with self._source.ledger.transaction() as db:
                 added = finished.Tally()
                 is_done = self._consumer.take(db, added.count, self._problems)
-                totals.add(db, cluster, added.amounts(), now)
+                totals.add(db, cluster, added.amounts(), self._source.now())
                 if is_done:
                     is_whole = self._consumer.note_if_whole(db)
                     if retires:
@@ -45,5 +46,5 @@ class CounterCollector:
 
     def _read(self, caught_up: bool) -> Counters:
         with self._source.ledger.transaction(write=False) as db:
-            stored = totals.read(db, self._source.cluster.name, finished.TOTALS)
+            stored = self._mirror.read(db, self._source.now())
         return Counters(stored, caught_up, self._problems)

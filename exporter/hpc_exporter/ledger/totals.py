@@ -11,6 +11,9 @@ from hpc_exporter.ledger.store import Database
 
 RETIRE_AFTER_SECONDS = 35 * 86400
 RETIRE_EVERY_SECONDS = 6 * 3600
+# Another process may store its sums this long after the time that it gives them.
+_OTHER_WRITER_SECONDS = 45
+_READ_WHOLE_EVERY_SECONDS = 3600
 
 Labels = tuple[str, ...]
 
@@ -40,15 +43,43 @@ def add(db: Database, cluster: str, amounts: Totals, now: int) -> None:
     )
 
 
-def read(db: Database, cluster: str, wanted: Collection[Total]) -> Totals:
-    query = "SELECT labels, value FROM totals WHERE cluster = ? AND name = ?"
+def read(db: Database, cluster: str, wanted: Collection[Total], since: int = 0) -> Totals:
+    """The series that were added to at `since` or later."""
+    query = "SELECT labels, value FROM totals WHERE cluster = ? AND name = ? AND updated >= ?"
+    keys: dict[str, Labels] = {}  # most totals have the same series, which then share their labels
     return {
         total: {
-            tuple(map(intern, _decode(labels))): value
-            for labels, value in db.execute(query, (cluster, total.name))
+            keys.get(labels) or keys.setdefault(labels, tuple(map(intern, _decode(labels)))): value
+            for labels, value in db.execute(query, (cluster, total.name, since))
         }
         for total in wanted
     }
+
+
+class Mirror:
+    """Some totals of a cluster, kept in memory, since most series stand still in a cycle."""
+
+    def __init__(self, cluster: str, wanted: Collection[Total]) -> None:
+        self._cluster = cluster
+        self._wanted = wanted
+        self._totals: Totals = {}
+        self._read_at = self._read_whole_at = 0
+
+    def read(self, db: Database, now: int) -> Totals:
+        """What it has returned before is never changed."""
+        is_recent = self._read_at <= now < self._read_whole_at + _READ_WHOLE_EVERY_SECONDS
+        if is_recent:
+            changed = read(db, self._cluster, self._wanted, self._read_at - _OTHER_WRITER_SECONDS)
+            self._totals = {t: {**self._totals[t], **changed[t]} for t in self._wanted}
+        if not is_recent or self._count(db) != sum(map(len, self._totals.values())):
+            self._totals, self._read_whole_at = read(db, self._cluster, self._wanted), now
+        self._read_at = now
+        return self._totals
+
+    def _count(self, db: Database) -> int:
+        """Differs from what is in memory once series have been retired."""
+        query = "SELECT count(*) FROM totals WHERE cluster = ? AND name = ?"
+        return sum(db.execute(query, (self._cluster, t.name)).fetchone()[0] for t in self._wanted)
 
 
 def remove(db: Database, cluster: str, total: Total, series: Iterable[Labels]) -> None:

@@ -1,14 +1,10 @@
-"""The bytes that a scrape returns. Only families that changed are rendered and compressed again."""
+"""The bytes that a scrape returns. Only groups whose inputs have changed are built again."""
 
-import struct
+import threading
 import time
-import zlib
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from itertools import islice
-from typing import NamedTuple
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 
-from prometheus_client import Metric, generate_latest
 from prometheus_client.samples import Sample
 
 from hpc_collectors.errors import TooMuch
@@ -20,213 +16,140 @@ from hpc_exporter.config.schema import Config
 from hpc_exporter.ledger.totals import Labels
 from hpc_exporter.metrics import shaping
 from hpc_exporter.metrics.catalog import FAMILIES, GROUPS
+from hpc_exporter.metrics.compressed import Body as Body
+from hpc_exporter.metrics.compressed import Piece
 from hpc_exporter.metrics.family import Family, Group, Samples
 from hpc_exporter.metrics.health import BUILD_INFO, COLLECTOR_HEALTH, RELOADED
+from hpc_exporter.metrics.series import Series, header
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
-_GZIP_HEADER = b"\x1f\x8b\x08\x00\x00\x00\x00\x00\x00\xff"
-_LAST_DEFLATE_BLOCK = b"\x03\x00"
-_SAMPLES_AT_A_TIME = 2000  # prometheus-client needs about 1 KiB for each
-
-
-class Body(NamedTuple):
-    plain: bytes
-    gzipped: bytes
-
-
-class _Piece(NamedTuple):
-    """Some lines, and the same as deflate blocks that may follow any others."""
-
-    plain: bytes
-    deflated: bytes
-
-
-class _Rendered(NamedTuple):
-    labels: Labels
-    samples: Samples
-    piece: _Piece
-
-
-@dataclass
-class _Shown:
-    """What one cluster's families were last built from, and what went wrong in that."""
-
-    config: Config
-    inputs: dict[Group, object] = field(default_factory=dict)
-    new_series: dict[Group, shaping.NewSeries] = field(default_factory=dict)
-    faults: dict[Group, Exception] = field(default_factory=dict)
-    health: dict[str, Health] = field(default_factory=dict)
-
 
 class Exposition:
-    """Not for several threads at once, but `body`, `shown` and `samples` may be read from any."""
+    """Each cluster may be updated by a thread of its own, so that a large one delays no other."""
 
     def __init__(self) -> None:
-        self.body = Body(b"", b"")
-        self._headers = {family: _piece(_text(family, [])) for family in FAMILIES}
-        self._clusters: dict[str, _Shown] = {}
-        self._rendered: dict[Family, dict[str, _Rendered]] = {family: {} for family in FAMILIES}
-        self._render(BUILD_INFO, "", BUILD_INFO.labels, {(__version__,): 1})
+        self._headers = {family: Piece.of(header(family)) for family in FAMILIES}
+        self._own = _ClusterSeries("")
+        self._own.show(BUILD_INFO, BUILD_INFO.labels, {(__version__,): 1})
+        self._clusters: dict[str, _ClusterSeries] = {}
+        self._assembling = threading.Lock()
         self._assemble()
 
-    def update(
-        self, snapshots: Sequence[Snapshot], reload_worked: bool | None = None
-    ) -> list[Snapshot]:
-        """Returns the snapshots with the health of the rendering and of the rules added."""
-        changed = self._forget_all_but({snapshot.cluster.name for snapshot in snapshots})
-        if reload_worked is not None:
-            changed |= self._render(RELOADED, "", (), {(): reload_worked})
-        completed = []
-        for snapshot in snapshots:
-            name = snapshot.cluster.name
-            shown = self._clusters.get(name)
-            if shown is None or shown.config != snapshot.config:  # as after a restart
-                shown = self._clusters[name] = _Shown(snapshot.config)
-            before = dict(shown.inputs)
-            for group in GROUPS:
-                if group is not COLLECTOR_HEALTH:
-                    changed |= self._update_group(group, snapshot, shown)
-            if shown.inputs != before:
-                _note_faults(shown, "metrics", list(shown.faults.values()), name)
-            completed.append(replace(snapshot, health={**snapshot.health, **shown.health}))
-            changed |= self._update_group(COLLECTOR_HEALTH, completed[-1], shown)
-        if changed:
-            self._assemble()
-        return completed
+    def update(self, snapshots: Sequence[Snapshot]) -> list[Snapshot]:
+        """Shows these clusters and no others; see `update_cluster`."""
+        self.set_clusters([snapshot.cluster.name for snapshot in snapshots])
+        return [self.update_cluster(snapshot) for snapshot in snapshots]
+
+    def set_clusters(self, names: Collection[str]) -> None:
+        self._clusters = {name: self._clusters.get(name) or _ClusterSeries(name) for name in names}
+        self._assemble()
+
+    def set_reloaded(self, worked: bool) -> None:
+        self._own.show(RELOADED, (), {(): worked})
+        self._assemble()
+
+    def update_cluster(self, snapshot: Snapshot) -> Snapshot:
+        """Returns the snapshot with the health of the rendering and of the rules added."""
+        if cluster := self._clusters.get(snapshot.cluster.name):
+            snapshot, changed = cluster.update(snapshot)
+            if changed:
+                self._assemble()
+        return snapshot
 
     def shown(self, family: Family, cluster: str) -> Iterator[Sample]:
-        if rendered := self._rendered[family].get(cluster):
-            yield from _samples(family, cluster, rendered.labels, rendered.samples.items())
+        if (found := self._clusters.get(cluster)) and (series := found.series.get(family)):
+            yield from series.samples()
 
     def samples(self) -> Iterator[Sample]:
-        for family, clusters in self._rendered.items():
-            for cluster in list(clusters):
-                yield from self.shown(family, cluster)
+        for _, all_series in self._by_family():
+            for series in all_series:
+                yield from series.samples()
 
-    def _update_group(self, group: Group, snapshot: Snapshot, shown: _Shown) -> bool:
+    def _by_family(self) -> Iterator[tuple[Family, list[Series]]]:
+        clusters = [self._own, *self._clusters.values()]
+        for family in FAMILIES:
+            yield family, [series for c in clusters if (series := c.series.get(family))]
+
+    def _assemble(self) -> None:
+        with self._assembling:
+            pieces = []
+            for family, all_series in self._by_family():
+                if of_family := [piece for series in all_series for piece in series.pieces]:
+                    pieces += [self._headers[family], *of_family]
+            self.body = Body.of(pieces)
+
+
+class _ClusterSeries:
+    """One cluster's families, what they were last built from, and what went wrong in that."""
+
+    def __init__(self, name: str) -> None:
+        self.series: dict[Family, Series] = {}
+        self._name = name
+        self._config: Config | None = None
+        self._inputs: dict[Group, object] = {}
+        self._new_series: dict[Group, shaping.NewSeries] = {}
+        self._faults: dict[Group, Exception] = {}
+        self._health: dict[str, Health] = {}
+
+    def update(self, snapshot: Snapshot) -> tuple[Snapshot, bool]:
+        if snapshot.config != self._config:  # as after a restart
+            self._config, self._inputs, self._new_series = snapshot.config, {}, {}
+        before, changed = dict(self._inputs), False
+        for group in GROUPS:
+            if group is not COLLECTOR_HEALTH:
+                changed |= self._update_group(group, snapshot)
+        if self._inputs != before:
+            self._note_faults("metrics", list(self._faults.values()))
+        snapshot = replace(snapshot, health={**snapshot.health, **self._health})
+        return snapshot, self._update_group(COLLECTOR_HEALTH, snapshot) or changed
+
+    def show(self, family: Family, labels: Labels, samples: Samples) -> bool:
+        before = self.series.get(family)
+        is_new = before is None or before.labels != labels
+        series = Series(family, self._name, labels) if before is None or is_new else before
+        changed = series.update(samples)
+        self.series[family] = series
+        return changed or (is_new and before is not None)
+
+    def _update_group(self, group: Group, snapshot: Snapshot) -> bool:
         """A group that cannot be built is withdrawn, and no other with it."""
         inputs: object = None
         try:
-            inputs, new_series = group.inputs(snapshot), shown.new_series.get(group)
+            inputs, new_series = group.inputs(snapshot), self._new_series.get(group)
             is_due = new_series is not None and new_series.next_release <= time.monotonic()
-            if group in shown.inputs and shown.inputs[group] == inputs and not is_due:
+            if group in self._inputs and self._inputs[group] == inputs and not is_due:
                 return False
-            shown.inputs[group] = inputs
-            shown.faults.pop(group, None)
-            return self._show(group, snapshot, shown)
+            self._inputs[group] = inputs
+            self._faults.pop(group, None)
+            return self._build(group, snapshot)
         except Exception as error:
-            shown.inputs[group], shown.faults[group] = inputs, error
+            self._inputs[group], self._faults[group] = inputs, error
             for family in group.families:
-                self._render(family, snapshot.cluster.name, (), {})
+                self.series.pop(family, None)
             return True
 
-    def _show(self, group: Group, snapshot: Snapshot, shown: _Shown) -> bool:
-        name, config = snapshot.cluster.name, snapshot.config
+    def _build(self, group: Group, snapshot: Snapshot) -> bool:
+        config = snapshot.config
         shaped = shaping.shape(group, group.build(snapshot), config.drop_labels)
         if group.caught_up:
-            new_series = shown.new_series.setdefault(
-                group, shaping.NewSeries(config.new_series_delay)
-            )
-            shaped = new_series.hold(shaped, group.caught_up(snapshot), time.monotonic())
+            new = self._new_series.setdefault(group, shaping.NewSeries(config.new_series_delay))
+            shaped = new.hold(shaped, group.caught_up(snapshot), time.monotonic())
         if group.faults:
-            _note_faults(shown, "rules", group.faults(snapshot), name)
+            self._note_faults("rules", group.faults(snapshot))
         changed = False
         for family, samples in shaped.items():
             if len(samples) > limits.MAX_SERIES_PER_FAMILY:
-                shown.faults[group] = TooMuch(
+                self._faults[group] = TooMuch(
                     f"{family.name} is left out: its {len(samples):,} series pass the limit of"
                     f" {limits.MAX_SERIES_PER_FAMILY:,}; set drop_labels"
                 )
                 samples = {}
-            labels = shaping.shown_labels(family, config.drop_labels)
-            changed |= self._render(family, name, labels, samples)
+            changed |= self.show(family, shaping.shown_labels(family, config.drop_labels), samples)
         return changed
 
-    def _render(self, family: Family, cluster: str, labels: Labels, samples: Samples) -> bool:
-        rendered = self._rendered[family]
-        if not samples:
-            return rendered.pop(cluster, None) is not None
-        if cluster in rendered and rendered[cluster][:2] == (labels, samples):
-            return False
-        header = len(self._headers[family].plain)
-        items = iter(_in_order(family, samples))
-        lines = []
-        while batch := list(islice(items, _SAMPLES_AT_A_TIME)):
-            lines.append(_text(family, list(_samples(family, cluster, labels, batch)))[header:])
-        rendered[cluster] = _Rendered(labels, samples, _piece(b"".join(lines)))
-        return True
-
-    def _forget_all_but(self, names: set[str]) -> bool:
-        gone = self._clusters.keys() - names
-        for name in gone:
-            del self._clusters[name]
-            for clusters in self._rendered.values():
-                clusters.pop(name, None)
-        return bool(gone)
-
-    def _assemble(self) -> None:
-        pieces = []
-        for family, clusters in self._rendered.items():
-            if clusters:
-                pieces += [self._headers[family], *(r.piece for r in clusters.values())]
-        plain = b"".join(piece.plain for piece in pieces)
-        # One gzip member, since curl reads no more than the first.
-        trailer = _LAST_DEFLATE_BLOCK + struct.pack("<II", zlib.crc32(plain), len(plain) % 2**32)
-        self.body = Body(plain, b"".join([_GZIP_HEADER, *(p.deflated for p in pieces), trailer]))
-
-
-def _note_faults(shown: _Shown, part: str, faults: Sequence[Exception], cluster: str) -> None:
-    """`part` shows among the collectors, but only from its first fault on."""
-    if faults or part in shown.health:
-        fault = faults[0] if faults else None
-        before = shown.health.get(part)
-        shown.health[part] = next_health(f"{cluster}: {part}", before, fault, None, 0)
-
-
-def _in_order(family: Family, samples: Samples) -> Iterable[tuple[Labels, float]]:
-    if family.kind != "histogram":
-        return samples.items()
-    return sorted(samples.items(), key=lambda s: (s[0][:-1], s[0][-1] == "sum", _bound(s[0][-1])))
-
-
-def _bound(le: str) -> float:
-    return 0 if le == "sum" else float(le)
-
-
-def _samples(
-    family: Family, cluster: str, labels: Labels, items: Iterable[tuple[Labels, float]]
-) -> Iterator[Sample]:
-    for key, value in items:
-        pairs = dict(zip(labels, key, strict=True))
-        if cluster:
-            pairs["cluster"] = cluster
-        if family.kind != "histogram":
-            yield Sample(family.name, pairs, value)
-            continue
-        bound = pairs.pop("le")
-        if bound == "sum":
-            yield Sample(f"{family.name}_sum", pairs, value)
-        else:
-            yield Sample(f"{family.name}_bucket", {**pairs, "le": bound}, value)
-        if bound == "+Inf":
-            yield Sample(f"{family.name}_count", pairs, value)
-
-
-class _OneMetric(NamedTuple):
-    metric: Metric
-
-    def collect(self) -> Iterable[Metric]:
-        return [self.metric]
-
-
-def _text(family: Family, samples: list[Sample]) -> bytes:
-    name = family.name.removesuffix("_total") if family.kind == "counter" else family.name
-    metric = Metric(name, family.help, family.kind)
-    metric.samples = samples
-    return generate_latest(_OneMetric(metric))
-
-
-def _piece(plain: bytes) -> _Piece:
-    compressor = zlib.compressobj(level=1, wbits=-zlib.MAX_WBITS)
-    return _Piece(plain, compressor.compress(plain) + compressor.flush(zlib.Z_SYNC_FLUSH))
+    def _note_faults(self, part: str, faults: Sequence[Exception]) -> None:
+        """`part` shows among the collectors, but only from its first fault on."""
+        if faults or part in self._health:
+            where, fault = f"{self._name}: {part}", faults[0] if faults else None
+            self._health[part] = next_health(where, self._health.get(part), fault, None, 0)

@@ -124,7 +124,7 @@ def test_clusters_share_one_header_and_one_gzip_member():
     second = Board(Config(), ClusterConfig("d", "pbs"))
     second.put("queue", Listing([job("bo")]))
     assert scrape(first, second, exposition=exposition).text.count("# TYPE hpc_jobs gauge") == 1
-    plain, gzipped = exposition.body
+    plain, gzipped = exposition.body.plain, exposition.body.gzipped
     assert gzip.decompress(gzipped) == zlib.decompressobj(31).decompress(gzipped) == plain
     assert scrape(second, exposition=exposition).by("hpc_jobs", "cluster") == {"d": 1}
 
