@@ -41,5 +41,11 @@ def replay_lab(replay):
         replay.add(tool, CAPTURES / f"{tool}.txt")
     for tool in ("scontrol", "sacctmgr"):
         replay.add(tool, CAPTURES / "scontrol-config.txt")
+    policies = CAPTURES / "limits" / "22.05"
+    replay.add("scontrol", policies / "partitions.txt", when="show partition")
+    replay.add("scontrol", policies / "licenses.txt", when="show licenses")
+    replay.add("scontrol", policies / "assoc-mgr.txt", when="show assoc_mgr")
+    replay.add("scontrol", "No reservations in the system\n", when="show reservation")
+    replay.add("sshare", policies / "sshare.txt", when="NormShares")
     cluster = {"name": "lab", "scheduler": "slurm", "commands": replay.commands}
     return cluster | {"collectors": {"usage": False}}

@@ -1,7 +1,7 @@
 """What to run on a Slurm cluster."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Annotated, Any
@@ -10,7 +10,14 @@ from msgspec import Meta
 
 from hpc_collectors import streams
 from hpc_collectors.errors import CollectionError, CommandFailed, NotApplicable, TooMuch
-from hpc_collectors.policies import Reservation
+from hpc_collectors.policies import (
+    AccountShare,
+    Explanation,
+    License,
+    Limit,
+    QueueState,
+    Reservation,
+)
 from hpc_collectors.records import (
     Advice,
     Identity,
@@ -23,7 +30,19 @@ from hpc_collectors.records import (
     Usage,
 )
 from hpc_collectors.scheduler import Scheduler, Settings, Statistics
-from hpc_collectors.slurm import options, sacct, sdiag, site, squeue, sshare
+from hpc_collectors.slurm import (
+    account_shares,
+    assoc_mgr,
+    licenses,
+    options,
+    partitions,
+    sacct,
+    sdiag,
+    site,
+    squeue,
+    sshare,
+)
+from hpc_collectors.slurm.access import NO_ACCOUNTING, has_word, hidden
 from hpc_collectors.slurm.inventory import Inventory
 from hpc_collectors.slurm.meter import SSTAT_CURE, Meter
 from hpc_collectors.slurm.one_job import find_job
@@ -39,6 +58,7 @@ _FILTERS = {
     "sinfo": "FEDERATION PARTITION SORT *",
     "sacct": "FEDERATION *",
     "scontrol": "FEDERATION *",
+    "sprio": "FEDERATION SIBLING SORT *",
 }
 _FAILS_WITH_EXIT_0 = (
     r"Invalid job format|Invalid node format|slurm_load_\w+|Unable to contact|fatal:"
@@ -49,7 +69,6 @@ _SACCT_FAILS_WITH_EXIT_0 = (
 )
 # sacct splits its lists at commas, drops quotes, and takes -1 for all users.
 _PLAIN_NAME = re.compile(r"\w[\w.@$+-]*")
-_NO_ACCOUNTING = "Slurm accounting (slurmdbd) is not set up"
 
 
 class SlurmSettings(Settings, frozen=True):
@@ -58,7 +77,10 @@ class SlurmSettings(Settings, frozen=True):
 
 class Slurm(Scheduler):
     name = "slurm"
-    tool_names = ("squeue", "sinfo", "sacct", "sstat", "sshare", "sdiag", "scontrol", "sacctmgr")
+    tool_names = (
+        *("squeue", "sinfo", "sacct", "sstat", "sshare", "sdiag", "sprio"),
+        *("scontrol", "sacctmgr"),
+    )
     settings_type = SlurmSettings
     statistics = sdiag.STATISTICS
     backlog_statistic = "dbd_queue_messages"
@@ -70,7 +92,8 @@ class Slurm(Scheduler):
 
     @property
     def collectors(self) -> tuple[str, ...]:
-        return (*super().collectors, "usage", "fairshare", "controller")
+        policies = ("queue_states", "licenses", "reservations", "limits", "account_shares")
+        return (*super().collectors, "usage", "fairshare", "controller", *policies)
 
     def run(self, tool: str, args: Sequence[str], parse: Callable[[Output], Parsed]) -> Parsed:
         filters = [f"{tool.upper()}_{name}" for name in _FILTERS.get(tool, "*").split()]
@@ -85,7 +108,7 @@ class Slurm(Scheduler):
             return self.tools.run(command, parse)
         except CommandFailed as error:
             if "accounting storage is disabled" in error.stderr:
-                raise NotApplicable(_NO_ACCOUNTING) from None
+                raise NotApplicable(NO_ACCOUNTING) from None
             if re.search(_TOO_MUCH, error.stderr):
                 raise TooMuch(str(error)) from None
             raise
@@ -107,7 +130,29 @@ class Slurm(Scheduler):
     def nodes(self) -> Listing[Node]:
         return self._inventory.nodes()
 
+    def queue_states(self) -> Listing[QueueState]:
+        return partitions.queue_states(self.run)
+
+    def licenses(self) -> Listing[License]:
+        return licenses.licenses(self.run)
+
+    def limits(self) -> Listing[Limit]:
+        return assoc_mgr.limits(self.run, self._known_site)
+
+    def account_shares(self) -> Listing[AccountShare]:
+        return account_shares.account_shares(self.run, self._known_site)
+
+    def explain(self, job: Job) -> Explanation:
+        from hpc_collectors.slurm.why.explain import explain  # few commands need it
+
+        return explain(job, self, self.run)
+
     def reservations(self) -> Listing[Reservation]:
+        # The answer does not show that it is trimmed. Behind ssh only `advice` can warn of that.
+        settings, user = self._known_site(), self.tools.runs_as("scontrol")
+        is_private = has_word(settings, "PrivateData", "reservations")
+        if is_private and user and not self._sees_all(settings, user):
+            raise hidden("the reservations")
         bookings = self._inventory.bookings()
         listing = Listing([booking.reservation for booking in bookings.records])
         listing.add_skips_of(bookings)
@@ -136,9 +181,9 @@ class Slurm(Scheduler):
         except CommandFailed as error:
             if "Unable to contact" in error.stderr or site.has_accounting(self._site()):
                 raise
-            raise NotApplicable(_NO_ACCOUNTING) from None
+            raise NotApplicable(NO_ACCOUNTING) from None
         if not listing.records and not site.has_accounting(self._site()):
-            raise NotApplicable(_NO_ACCOUNTING)
+            raise NotApplicable(NO_ACCOUNTING)
         return listing
 
     def controller(self) -> Statistics:
@@ -147,7 +192,7 @@ class Slurm(Scheduler):
     def usage(self, jobs: Sequence[Job], age: float) -> Listing[Usage]:
         settings = self._site()
         if not site.has_accounting(settings):
-            raise NotApplicable(f"{_NO_ACCOUNTING}, so the use of steps that have ended is lost")
+            raise NotApplicable(f"{NO_ACCOUNTING}, so the use of steps that have ended is lost")
         if not site.gathers_usage(settings):
             raise NotApplicable("Slurm measures no use; set JobAcctGatherType in slurm.conf")
         if not site.keeps_steps(settings):
@@ -179,16 +224,12 @@ class Slurm(Scheduler):
         advice = [*site.gpu_advice(settings), *site.measurement_advice(settings)]
         user = self.tools.runs_as("squeue")
         private = {"slurm.conf": settings}
-        is_operator = False
         if site.has_accounting(settings):
             with suppress(CollectionError):  # the history collector reports a dead slurmdbd
                 private["slurmdbd.conf"] = self.run(
                     "sacctmgr", ["show", "config"], site.parse_settings
                 )
-                query = ["-n", "-P", "show", "user", user or "", "format=AdminLevel"]
-                level = self.run("sacctmgr", query, streams.text).strip() if user else ""
-                is_operator = level in ("Operator", "Administrator")
-        if not is_operator and not site.is_privileged(settings, user):
+        if not self._sees_all(settings, user):
             for file, values in private.items():
                 advice += site.privacy_advice(file, values, user)
         return advice
@@ -199,6 +240,20 @@ class Slurm(Scheduler):
 
     def _site(self) -> dict[str, str]:
         return self.run("scontrol", ["show", "config"], site.parse_settings)
+
+    def _known_site(self) -> Mapping[str, str]:
+        return self._inventory.settings.get() or self._site()
+
+    def _sees_all(self, settings: Mapping[str, str], user: str | None) -> bool:
+        """Whether PrivateData is known to hide nothing from this user."""
+        if site.is_privileged(settings, user):
+            return True
+        if user and site.has_accounting(settings):
+            with suppress(CollectionError):  # the history collector reports a dead slurmdbd
+                query = ["-n", "-P", "show", "user", user, "format=AdminLevel"]
+                level = self.run("sacctmgr", query, streams.text).strip()
+                return level in ("Operator", "Administrator")
+        return False
 
     def _sacct(self, window: Sequence[str], selection: Selection) -> Listing[Job]:
         table = Table(sacct.FIELDS)

@@ -33,6 +33,7 @@ _HIDDEN_BY_PRIVATE_DATA = {
     "usage": "other users' fair share",
     "nodes": "the nodes",
     "partitions": "the partitions",
+    "reservations": "the reservations",
 }
 
 

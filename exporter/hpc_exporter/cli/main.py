@@ -20,6 +20,8 @@ COMMANDS = {
     "check": "try the config and every collector, and say how to fix what fails",
     "users": "what each user holds and has reserved, per queue",
     "leaderboard": "jobs per user and state since the top of the hour",
+    "nodes": "nodes in trouble, since when and why, and what is free on the others",
+    "why": "why a job waits, when it may start, and what its owner can change",
     "watch": "live CPU, memory and time bars for one job",
     "waste": "jobs that hold what they do not use; can mail their owners",
     "efficiency": "what finished jobs used, and what to ask for next time",

@@ -5,9 +5,6 @@ import json
 import sys
 from collections.abc import Collection, Iterable, Sequence
 
-from rich.cells import cell_len
-from rich.console import Console
-
 from hpc_exporter.text import printable
 
 
@@ -34,6 +31,9 @@ def print_table(
 
     rich's own Table takes seconds for the users of a large site, and cuts names short in a pipe.
     """
+    from rich.cells import cell_len  # slow to import, and `why` and --json need no table
+    from rich.console import Console
+
     cells = [[printable("-" if cell is None else str(cell)) for cell in row] for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(header, *cells, strict=True)]
 

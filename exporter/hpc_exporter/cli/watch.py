@@ -8,11 +8,9 @@ a job that has finished. Piped, it prints a line per poll.
 """
 
 import argparse
-import os
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 from msgspec.structs import replace
@@ -21,17 +19,13 @@ from rich.live import Live
 
 from hpc_collectors.errors import CannotStart, CollectionError, UnknownJob
 from hpc_collectors.records import Job
-from hpc_collectors.scheduler import Scheduler
 from hpc_exporter.analysis.progress import progress, with_last_known_use
 from hpc_exporter.cli import watch_display
+from hpc_exporter.cli.job_search import NotFound, Source, find_job, without_sudo
 from hpc_exporter.cli.reports import add_report_options
 from hpc_exporter.cli.session import Session
 from hpc_exporter.cli.watch_display import View
-from hpc_exporter.config.schema import ClusterConfig
-from hpc_exporter.config.strict_yaml import ConfigError
 from hpc_exporter.config.values import Period
-
-Source = tuple[ClusterConfig, Scheduler]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -49,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     session = Session(args)
     if not args.config_file:
-        own = tuple(map(_without_sudo, session.config.clusters))
+        own = tuple(map(without_sudo, session.config.clusters))
         session.config = replace(session.config, clusters=own)
     clusters = session.clusters()
     watcher = Watcher(args.job_id.strip(), [(c.config, c.scheduler()) for c in clusters])
@@ -86,35 +80,17 @@ class Watcher:
             self.view = self.view._replace(problem=str(error))
 
     def _search(self) -> None:
-        answers = list(zip(self._sources, self._ask_all(), strict=True))
-        found = [(source, jobs) for source, jobs in answers if isinstance(jobs, list)]
-        if len(found) > 1:
-            names = " and ".join(cluster.name for (cluster, _), _ in found)
-            raise ConfigError(f"{names} each have a job {self.view.job_id}; add --cluster")
-        if found:
-            self._sources = [found[0][0]]
-            self._take(found[0][1])
-            return
-        problem = "; ".join(f"{cluster.name}: {error}" for (cluster, _), error in answers)
-        outages = [_is_outage(error) for _, error in answers]
-        if all(outages):
-            self.view = self.view._replace(problem=problem)
-        else:
-            hint = "; to wait for a cluster that is down, add --cluster" if any(outages) else ""
-            raise CollectionError(problem + hint)
-
-    def _ask_all(self) -> list[list[Job] | CollectionError]:
-        def ask(source: Source) -> list[Job] | CollectionError:
-            try:
-                return source[1].job(self.view.job_id)
-            except CollectionError as error:
-                return error
-
-        pool = ThreadPoolExecutor(len(self._sources))
         try:
-            return list(pool.map(ask, self._sources))
-        finally:
-            pool.shutdown(wait=False)  # Ctrl-C must not wait for a frozen scheduler
+            found = find_job(self.view.job_id, self._sources)
+        except NotFound as error:
+            outages = list(map(_is_outage, error.errors.values()))
+            if all(outages):
+                self.view = self.view._replace(problem=str(error))
+                return
+            hint = "; to wait for a cluster that is down, add --cluster" if any(outages) else ""
+            raise CollectionError(f"{error}{hint}") from None
+        self._sources = [found.source]
+        self._take(found.jobs)
 
     def _take(self, jobs: list[Job]) -> None:
         cluster = self._sources[0][0]
@@ -145,16 +121,6 @@ def _display(watcher: Watcher, as_json: bool) -> Iterator[Callable[[], None]]:
 def _is_outage(error: object) -> bool:
     """A tool that is missing from the start will not turn up by our waiting."""
     return not isinstance(error, UnknownJob | CannotStart)
-
-
-def _without_sudo(cluster: ClusterConfig) -> ClusterConfig:
-    """The site's config grants sudo to the daemon. An owner has no such right, and needs none."""
-    commands = dict(cluster.commands)
-    for tool, words in cluster.commands.items():
-        names = [] if isinstance(words, str) else [os.path.basename(word) for word in words]
-        if names[:1] == ["sudo"] and tool in names and not cluster.ssh:
-            commands[tool] = words[names.index(tool) :]
-    return replace(cluster, commands=commands)
 
 
 def _interval(text: str) -> float:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from hpc_collectors.errors import CommandFailed
 from hpc_collectors.records import Job, Node, Selection
 from hpc_collectors.tools import Command
-from hpc_exporter.demo import azure
+from hpc_exporter.demo import azure, slurm_policies
 from hpc_exporter.demo.tools import SimulatedTools
 from hpc_exporter.demo.world import HISTORY_SECONDS
 
@@ -41,6 +41,7 @@ Main schedule statistics (microseconds):
 \tMax cycle:    9100
 \tTotal cycles: {minutes}
 \tMean cycle:   2400
+\tMean depth cycle:  {waiting}
 \tLast queue length: {waiting}
 
 Backfilling stats
@@ -62,11 +63,14 @@ Start State Submit TimelimitRaw TotalCPU TRESUsageInTot User"""
 class SimulatedSlurm(SimulatedTools):
     def answer(self, command: Command, now: int) -> Iterable[str]:
         args = command.args
+        if (printed := slurm_policies.answer(command, self.world, now)) is not None:
+            return printed
         match command.tool:
             case "squeue":
-                return _formatted(args, map(self._queue_row, self._queued(args, now)))
+                jobs = slurm_policies.selected(args, self._queued(args, now))
+                return _formatted(args, (self._queue_row(job, now) for job in jobs))
             case "sinfo":
-                return _formatted(args, map(_node_row, self.world.nodes(now)))
+                return _formatted(args, (_node_row(node, now) for node in self.world.nodes(now)))
             case "sacct":
                 return [_SACCT_FIELDS, "\n"] if "-e" in args else self._sacct(command, now)
             case "sstat":
@@ -74,11 +78,9 @@ class SimulatedSlurm(SimulatedTools):
             case "sshare":
                 return self._sshare(now)
             case "sdiag":
-                return [self._sdiag(now)]
-        if "reservation" in args:
-            return ["No reservations in the system\n"]
+                return [self._sdiag(now), *slurm_policies.sdiag_sections(self.world, now)]
         config = _CONFIG.format(name=self.name, kept_days=HISTORY_SECONDS // 86400)
-        return [config] if "config" in args else []
+        return [config, slurm_policies.SETTINGS] if "config" in args else []
 
     def _named(self, args: Sequence[str], now: int) -> list[Job]:
         numbers = (int(word.partition("_")[0].partition("+")[0]) for word in _ids(args))
@@ -92,7 +94,7 @@ class SimulatedSlurm(SimulatedTools):
         stderr = "slurm_load_jobs error: Invalid job id specified"
         raise CommandFailed(f"squeue failed with exit code 1: {stderr}", 1, stderr)
 
-    def _queue_row(self, job: Job) -> Row:
+    def _queue_row(self, job: Job, now: int) -> Row:
         return {
             "jobid": job.raw_id,
             "jobarrayid": _shown_id(job),
@@ -116,6 +118,7 @@ class SimulatedSlurm(SimulatedTools):
             "qos": job.qos,
             "batchflag": int(not job.interactive),
             "cpus-per-task": 1,
+            **slurm_policies.queue_columns(job, self.world, now),
         }
 
     def _comment(self, job: Job) -> str:
@@ -254,7 +257,7 @@ def _step_row(job: Job) -> Row:
     return step | {"jobname": "batch"}
 
 
-def _node_row(node: Node) -> Row:
+def _node_row(node: Node, now: int) -> Row:
     assert node.cpus and node.memory
     return {
         "nodelist": node.name,
@@ -266,4 +269,5 @@ def _node_row(node: Node) -> Row:
         "gres": ",".join(f"gpu:{kind}:{sum(gpus)}(S:0-1)" for kind, gpus in node.gpus) or "(null)",
         "gresused": ",".join(f"gpu:{kind}:{gpus.allocated}" for kind, gpus in node.gpus) or "gpu:0",
         "reason": node.reason or "none",
+        **slurm_policies.node_columns(node, now),
     }

@@ -204,10 +204,15 @@ def test_unreadable_output_is_no_idle_cluster(data, message):
 
 def test_alike_waiting_jobs_of_a_long_queue_become_one_record(monkeypatch):
     monkeypatch.setattr(squeue, "_FOLD_AFTER", 1)
-    unlike = [{"UserName": "bo"}, {"PriorityLong": 0}, {"EligibleTime": "N/A"}, {"TimeLimit": "1:00"}]
+    unlike = [
+        {"UserName": "bo"},
+        {"PriorityLong": 0},
+        {"EligibleTime": "N/A"},
+        {"TimeLimit": "1:00"},
+    ]
     rows = [{}, {"EligibleTime": 170}, {"EligibleTime": 160, "Name": "other"}, *unlike, {}, *unlike]
-    rows = [USUAL | row | {"JobID": n, "JobArrayID": n} for n, row in enumerate(rows)]
-    jobs = parse(printed(squeue, *rows)).records
+    rows = [row | {"JobID": n, "JobArrayID": n} for n, row in enumerate(rows)]
+    jobs = parse(printed(squeue, USUAL, *rows)).records
     assert [(job.count, job.eligible) for job in jobs] == [
         *((1, 150), (3, 150)),
         *((2, 150), (2, None), (2, None), (2, 150)),

@@ -7,6 +7,7 @@ from hpc_exporter.demo.world import World
 
 FACTS = ("raw_id", "user", "account", "queue", "state", "count", "submitted", "started", "elapsed")
 SIZES = ("cpus", "memory", "nodes", "gpus", "time_limit", "hosts", "qos")
+NODE_FACTS = ("name", "state", "queues", "cpus", "memory", "gpus", "reason")
 
 
 def facts(jobs, names):
@@ -18,7 +19,7 @@ def test_parsing_the_output_gives_back_the_cluster(seed, size, now):
     world = World(seed, size)
     slurm = Slurm(SimulatedSlurm("demo", world, lambda: now))
     assert facts(slurm.queue().records, FACTS + SIZES) == facts(world.active(now), FACTS + SIZES)
-    assert slurm.nodes().records == list(world.nodes(now))
+    assert facts(slurm.nodes().records, NODE_FACTS) == facts(world.nodes(now), NODE_FACTS)
     ended = (*FACTS, "ended", "memory_used")
     history = slurm.history(now - 7200, now).records
     assert facts(history, ended) == facts(world.ended(now - 7200, now, now), ended)

@@ -5,12 +5,7 @@ from hpc_exporter.metrics.catalog import FAMILIES
 from hpc_exporter.metrics.reference import reference
 
 # The families whose sources the simulators do not answer for.
-NOT_SIMULATED = (
-    r"hpc_(exporter_config_last|gpu_\w+_total|licenses|reservation_|limit_|budget_|account_|qos_|job_type_|queue_state|node_load"
-    r"|running_gpu_|(job|user)_gpu_efficiency"
-    r"|node_unavailable_since|slurm_rpc_|slurm_\w+_exits|slurm_schedule_mean_depth"
-    r"|slurm_backfill_(last_depth|table|last_cycle_timestamp))"
-)
+NOT_SIMULATED = r"hpc_(exporter_config_last|gpu_\w+_total|running_gpu_|(job|user)_gpu_efficiency)"
 
 
 def test_the_metric_reference_is_current():
