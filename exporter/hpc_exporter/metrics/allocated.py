@@ -28,4 +28,4 @@ def _allocated(snapshot: Snapshot) -> Built:
     return {CPU: cpu, GPU: gpu}
 
 
-GROUPS = (Group("Active jobs", (CPU, GPU), lambda snapshot: snapshot.queue, _allocated),)
+GROUPS = (Group("Time held so far", (CPU, GPU), lambda snapshot: snapshot.queue, _allocated),)
