@@ -1,0 +1,88 @@
+"""The figures and sentences that the terminal and the page share. A dash is unknown."""
+
+from datetime import datetime
+
+from hpc_exporter.text import amount_text
+from hpc_exporter.usage_report.report import Question, Report
+
+UNKNOWN = "-"
+NO_NAME = "(none)"
+
+
+def amount(value: float | None) -> str:
+    return UNKNOWN if value is None else amount_text(value) if value else "0"
+
+
+def percent(value: float | None) -> str:
+    if value is None:
+        return UNKNOWN
+    return "<1%" if 0 < value < 0.005 else f"{value:.0%}"
+
+
+def money(value: float | None) -> str:
+    if value is None:
+        return UNKNOWN
+    return "<0.01" if 0 < value < 0.005 else f"{value:,.2f}"
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return UNKNOWN
+    for unit, size in (("d", 86400), ("h", 3600)):
+        if seconds >= size:
+            return f"{seconds / size:.1f}".removesuffix(".0") + f" {unit}"
+    return f"{seconds / 60:.0f} min" if seconds >= 60 else f"{seconds:.0f} s"
+
+
+def days(question: Question) -> str:
+    """The range, with the time of day if it ends before the day does."""
+    (start, end), zone = question.span, question.zone
+    first, last, after = (datetime.fromtimestamp(t, zone) for t in (start, end - 1, end))
+    if last.date() == after.date():
+        return f"{first:%F} to {after:%F %H:%M} ({zone})"
+    return f"{first:%F} to {max(first, last):%F} ({zone})"
+
+
+def title(report: Report) -> str:
+    return f"{report.cluster.name}: {days(report.question)}"
+
+
+def selected(question: Question) -> str:
+    """Which jobs the report is about; empty for all."""
+    chosen = question.selection._asdict().items()
+    parts = [
+        f"{kind if len(names) > 1 else kind.removesuffix('s')} {', '.join(sorted(names))}"
+        for kind, names in chosen
+        if names
+    ]
+    return f"Only {'; '.join(parts)}." if parts else ""
+
+
+def utilisation(report: Report) -> str:
+    """Empty if it is unknown."""
+    if (seen := report.utilisation) is None:
+        return ""
+    start, end = report.question.span
+    has_gpus = seen.gpu_allocated is not None
+    text = "These jobs" if any(report.question.selection) else "Jobs"
+    text += f" held {percent(seen.cpu_allocated)} of the cluster's CPUs"
+    text += f" and {percent(seen.gpu_allocated)} of its GPUs" * has_gpus
+    if duration(seen.watched_seconds) != duration(end - start):
+        text += f", in the {duration(seen.watched_seconds)} of this range that the daemon watched"
+    if seen.cpu_unavailable or seen.gpu_unavailable:
+        text += f"; {percent(seen.cpu_unavailable)} of the CPUs"
+        text += f" and {percent(seen.gpu_unavailable)} of the GPUs" * has_gpus
+        text += " were unavailable"
+    return f"{text}."
+
+
+def cost_basis(report: Report) -> str:
+    """Where the cost comes from; empty if there is none."""
+    sentences = []
+    if report.tally.on_azure:
+        sentences.append("The cost on Azure is an estimate, not a bill, and leaves out idle VMs.")
+    if (price := report.cluster.price_per_service_unit) and report.total.sums.costs:
+        unit = "Elsewhere a service unit" if sentences else "A service unit"
+        price_text = f"{price.amount:,.10f}".rstrip("0").removesuffix(".")
+        sentences.append(f"{unit} costs {price_text} {price.currency}.")
+    return " ".join(sentences)
