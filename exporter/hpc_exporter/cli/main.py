@@ -25,6 +25,7 @@ COMMANDS = {
     "watch": "live CPU, memory and time bars for one job",
     "waste": "jobs that hold what they do not use; can mail their owners",
     "efficiency": "what finished jobs used, and what to ask for next time",
+    "usage": "who used the cluster last month and what it cost; can write a page",
     "cost": "Azure cost per job, SKU and partition at list prices, as CSV files",
     "validate": "read the config as `serve` would, and start nothing",
     "check-service": "check the systemd service, as its user and inside its sandbox",
