@@ -72,6 +72,26 @@ TABLES = {
             currency TEXT, settled INTEGER, updated INTEGER,
             PRIMARY KEY (cluster, job, started)) WITHOUT ROWID""",
     ),
+    # The VM sizes that each node has had, as JSON; see fleet.py for this table and the next three.
+    "node_sizes": (
+        """CREATE TABLE node_sizes (
+            cluster TEXT, node TEXT, sizes BLOB, PRIMARY KEY (cluster, node)) WITHOUT ROWID""",
+    ),
+    # When a node's jobs held more CPUs than it has.
+    "overloads": (
+        """CREATE TABLE overloads (
+            cluster TEXT, stop INTEGER, node TEXT, start INTEGER, load REAL,
+            PRIMARY KEY (cluster, stop, node)) WITHOUT ROWID""",
+    ),
+    # The values of `share` that the cost counters have used.
+    "share_rules": (
+        """CREATE TABLE share_rules (
+            cluster TEXT, until INTEGER, rule TEXT, PRIMARY KEY (cluster, until)) WITHOUT ROWID""",
+    ),
+    # Until when the cost of idle VMs has been counted.
+    "idle_marks": (
+        "CREATE TABLE idle_marks (cluster TEXT PRIMARY KEY, counted INTEGER) WITHOUT ROWID",
+    ),
     # Finished runs until their VM has a price; `run` is a JSON list.
     "waiting_runs": (
         "CREATE TABLE waiting_runs (cluster TEXT, vm TEXT, ended INTEGER, run BLOB)",
