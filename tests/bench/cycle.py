@@ -1,30 +1,45 @@
-"""A whole cycle on each scheduler, from output on disk to rendered bytes."""
+"""A whole cycle, from output on disk to rendered bytes, here and on the first release."""
 
 import json
 import secrets
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 import zlib
 from contextlib import contextmanager
+from itertools import product
 from pathlib import Path
-from statistics import median
+from typing import NamedTuple
 
 from hpc_collectors.tools import Output, Tools
 from hpc_exporter.collection.cluster import Cluster
 from hpc_exporter.config.schema import ClusterConfig, Config
-from hpc_exporter.config.values import Address
+from hpc_exporter.demo import azure
+from hpc_exporter.ledger import finished, totals
 from hpc_exporter.ledger.store import Ledger
 from hpc_exporter.metrics.exposition import Exposition
-from hpc_exporter.web.published import Published
-from hpc_exporter.web.server import WebServer
-from tests.bench.measure import peak_mib, scrape_times
+from tests.bench.baseline import both_releases
+from tests.bench.measure import peak_mib
 
-NOW = 1_800_001_800
-USERS = 2000
+NOW = 1_801_440_000 + 1800  # just after the first of a month, so that cost has little to backfill
 CLOCK = [NOW]
+IS_FIRST_RELEASE = not hasattr(Cluster, "runs")
+
+
+class Load(NamedTuple):
+    scheduler: str
+    jobs: int
+    users: int
+    has_a_month_of_counters: bool = False
+
+
+LOADS = {
+    "slurm": Load("slurm", 100_000, 2000),
+    "pbs": Load("pbs", 100_000, 2000),
+    "oar": Load("oar", 100_000, 2000),
+    "large-site": Load("slurm", 100_000, 5000, has_a_month_of_counters=True),
+}
 
 
 class Recorded(Tools):
@@ -37,65 +52,86 @@ class Recorded(Tools):
     def start(self, command):
         line = " ".join(command.args)
         path = self.folder / f"{command.tool}-{time.time():.0f}-{zlib.crc32(line.encode())}"
-        if self.simulator:
+        if self.simulator and not path.exists():
             with self.simulator.start(command) as output, path.open("wb") as file:
                 file.writelines(output)
         with path.open("rb") as file:
             yield Output(iter(lambda: file.read(1 << 16), b""))
 
 
-def cycles(kind, folder, tools):
-    """Three cycles, five minutes apart, so that most figures change. Yields each one's CPU time."""
+def add_a_month_of_counters(ledger, world):
+    """Each user has run in 2 accounts and 3 queues, and ended in 3 ways."""
+    owners = list(product(world.users, ("astro", "bio"), ("batch", "long", "short")))
+    per_owner = [total for total in finished.TOTALS if total.labels == totals.OWNER]
+    amounts = {t: dict.fromkeys(owners, 1e7) for t in per_owner if "gpu" not in t.name}
+    ends = product(owners, ("completed", "failed", "cancelled"))
+    amounts[finished.JOBS] = {(*owner, state): 100 for owner, state in ends}
+    for name in ("azure_wasted_cost", "azure_measured_cost"):
+        amounts[totals.Total(name, ())] = {("USD", *owner): 12.5 for owner in owners}
+    skus = {"batch": "Standard_D64s_v5", "long": "Standard_E64s_v5", "short": "Standard_D64s_v5"}
+    amounts[totals.Total("azure_cost", ())] = {
+        ("made-up", skus[owner[2]], str(owner[2] == "short").lower(), "USD", *owner): 25.0
+        for owner in owners
+    }
+    with ledger.transaction() as db:
+        totals.add(db, "bench", amounts, NOW)
+
+
+def cycles(load, folder, tools):
+    """Three cycles, a minute apart. Yields each one's CPU time."""
     secrets.token_hex = lambda _: "5eed5eed"  # so that recorded output fits a later call
-    config = ClusterConfig("bench", kind, backfill=600)
+    prices = azure.CONFIG if load.has_a_month_of_counters else None
+    config = ClusterConfig("bench", load.scheduler, backfill=600, azure=prices)
     cluster = Cluster(Config(), config, lambda *_: tools, Ledger(folder))
     exposition = Exposition()
+    last = ("history", "runs", "ledger", "prices", "cost")
     for turn in range(3):
-        CLOCK[0] = NOW + 300 * turn
+        CLOCK[0] = NOW + 60 * turn
         began = time.process_time()
-        for name in sorted(cluster.collectors, key=lambda name: name != "controller"):
+        for name in sorted(cluster.collectors, key=lambda n: last.index(n) if n in last else -1):
             assert cluster.collect(name), name
-        exposition.update([cluster.board.snapshot()])
+        exposition.update([cluster.board if IS_FIRST_RELEASE else cluster.board.snapshot()])
         yield time.process_time() - began, exposition
 
 
-def record(kind, jobs, folder):
+def record(load, folder):
     from hpc_exporter.demo.site import SIMULATORS
     from hpc_exporter.demo.world import World
 
-    world = World(1, jobs, SIMULATORS[kind].seat_cpus, users=USERS)
-    simulator = SIMULATORS[kind]("bench", world, lambda: CLOCK[0])
-    list(cycles(kind, folder / "recording", Recorded(folder, simulator)))
+    simulator = SIMULATORS[load.scheduler]
+    world = World(1, load.jobs, simulator.seat_cpus, users=load.users)
+    if load.has_a_month_of_counters:
+        add_a_month_of_counters(Ledger(folder / "state"), world)
+    Exposition.update = lambda *_: None
+    tools = Recorded(folder, simulator("bench", world, lambda: CLOCK[0]))
+    list(cycles(load, folder / "recording", tools))
 
 
-def replay(kind, _, folder):
-    seconds, expositions = zip(*cycles(kind, folder / "state", Recorded(folder)), strict=True)
+def replay(load, folder):
+    seconds, expositions = zip(*cycles(load, folder / "state", Recorded(folder)), strict=True)
     body, peak = expositions[0].body, peak_mib()
-    server = WebServer(Address("127.0.0.1:0"), lambda: Published(body, True), None)
-    threading.Thread(target=server.serve_forever, daemon=True).start()
-    scrape = median(scrape_times(server.url.partition("://")[2], 2))
     series = body.plain.count(b"\nhpc_")
-    print(json.dumps([seconds[0], min(seconds[1:]), peak, series, len(body.gzipped), scrape]))
+    print(json.dumps([seconds[0], min(seconds[1:]), peak, series, len(body.gzipped)]))
 
 
-def measure(kind, jobs):
+def measure(name, release, env):
     with tempfile.TemporaryDirectory() as folder:
         for step in ("record", "replay"):
-            argv = [sys.executable, "-m", "tests.bench.cycle", step, kind, str(jobs), folder]
-            printed = subprocess.run(argv, check=True, stdout=subprocess.PIPE).stdout
-    first, later, peak, series, size, scrape = json.loads(printed)
+            argv = [sys.executable, "-m", "tests.bench.cycle", step, name, folder]
+            printed = subprocess.run(argv, env=env, check=True, stdout=subprocess.PIPE).stdout
+    first, later, peak, series, size = json.loads(printed)
     print(
-        f"{kind}, {jobs:,} jobs: {later:.2f} s of CPU (the first cycle {first:.2f} s),"
-        f" {peak:.0f} MiB, {series:,} series, {size / 1e6:.1f} MB gzipped, scrape {scrape:.1f} ms"
+        f"{name}, {release}: {later:.2f} s of CPU (the first cycle {first:.2f} s),"
+        f" {peak:.0f} MiB, {series:,} series, {size / 1e6:.1f} MB gzipped",
+        flush=True,
     )
-    return later, peak
 
 
 if __name__ == "__main__":
     if sys.argv[1:2] in (["record"], ["replay"]):
         time.time = lambda: CLOCK[0]
-        globals()[sys.argv[1]](sys.argv[2], int(sys.argv[3]), Path(sys.argv[4]))
+        globals()[sys.argv[1]](LOADS[sys.argv[2]], Path(sys.argv[3]))
     else:
-        for kind in sys.argv[1:] or ("slurm", "pbs", "oar"):
-            small, large = measure(kind, 10_000), measure(kind, 100_000)
-            print(f"  growth: {large[0] / small[0]:.1f} x time, {large[1] / small[1]:.1f} x memory")
+        with both_releases() as releases:
+            for name, (release, env) in product(sys.argv[1:] or LOADS, releases.items()):
+                measure(name, release, env)
