@@ -1,5 +1,7 @@
+import os
 import signal
 import sqlite3
+import sys
 from contextlib import suppress
 from unittest.mock import patch
 
@@ -11,6 +13,10 @@ from tests.support.replay import Replay
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+# Where this is set, each start of the program would compile all of it again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 
 # `make test &` and nohup ignore these, and the programs under test would inherit that.
 for number in (signal.SIGINT, signal.SIGHUP):
