@@ -1,5 +1,6 @@
 """The VM that a job ran on, from the AdminComment that CycleCloud's prolog writes."""
 
+from contextlib import suppress
 from functools import lru_cache
 from typing import Annotated, Any, NamedTuple
 
@@ -50,16 +51,26 @@ class _Entry(msgspec.Struct):
 _decode = msgspec.json.Decoder(list[_Entry]).decode
 
 
-@lru_cache(maxsize=4096)
 def parse_admin_comment(comment: str) -> Host | None:
-    """None if there is no comment; ValueError if it describes no VM."""
+    """The job's first node. None if there is no comment; ValueError if it describes no VM."""
+    return next(iter(parse_hosts_of_comment(comment)), None)
+
+
+@lru_cache(maxsize=4096)
+def parse_hosts_of_comment(comment: str) -> tuple[Host, ...]:
+    """CycleCloud's prolog describes the first node alone; a site's own may describe them all."""
     try:
         entries = _decode(comment) if comment.strip() else []
     except (msgspec.DecodeError, RecursionError) as error:
         raise ValueError(str(error)) from None
-    if not entries:
-        return None
-    entry = entries[0]
+    hosts = [_host(entry) for entry in entries[:1]]
+    for entry in entries[1:]:
+        with suppress(ValueError):  # then it is taken to be like the first
+            hosts.append(_host(entry))
+    return tuple(hosts)
+
+
+def _host(entry: _Entry) -> Host:
     vm = Vm.of(entry.location, entry.vm_size, entry.spot)
     # Never pcpu_count: it doubles the cost wherever Slurm counts threads.
     for cpus, guessed in ((entry.cpus, False), (entry.vcpu_count, True)):

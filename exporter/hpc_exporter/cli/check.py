@@ -18,7 +18,8 @@ from hpc_exporter.cli.reports import add_report_options, print_json
 from hpc_exporter.cli.session import Session, collect_once
 from hpc_exporter.collection.cluster import Cluster
 from hpc_exporter.collection.collected import COLLECTORS
-from hpc_exporter.collection.snapshot import Snapshot
+from hpc_exporter.collection.snapshot import Snapshot, records
+from hpc_exporter.cost.advice import cost_advice
 from hpc_exporter.ledger.store import Ledger
 from hpc_exporter.metrics.exposition import Exposition
 from hpc_exporter.text import printable
@@ -60,6 +61,7 @@ def run(args: argparse.Namespace) -> int:
         if "info" not in snapshot.health or snapshot.health["info"].up:
             with suppress(CollectionError):  # a scheduler that is down is reported above
                 items += (Item(cluster.name, "settings", "warning", *a) for a in _advice(cluster))
+        items += (Item(cluster.name, "azure", "warning", *a) for a in _cost_advice(snapshot))
     if args.json:
         print_json([item._asdict() for item in items])
     else:
@@ -88,6 +90,12 @@ def _advice(cluster: Cluster) -> Iterator[Advice]:
                 f"ended jobs are kept for {kept} s and read every {poll:g} s, so some are missed",
                 "have the scheduler keep them for some hours, or shorten `interval`",
             )
+
+
+def _cost_advice(snapshot: Snapshot) -> Iterator[Advice]:
+    if config := snapshot.cluster.azure:
+        jobs = records(snapshot.queue) + records(snapshot.history)
+        yield from cost_advice(config, jobs, snapshot.nodes or Listing())
 
 
 def _collectors(cluster: Cluster, snapshot: Snapshot) -> Iterator[Item]:

@@ -10,6 +10,7 @@ include them. Days are UTC days, unless --timezone names another zone.
 """
 
 import argparse
+import logging
 import os
 import sys
 import time
@@ -26,7 +27,7 @@ from rich.progress import Progress
 
 from hpc_collectors.azure.cyclecloud import AUTOSCALE_FILE, CycleCloud, read_access
 from hpc_collectors.errors import CollectionError, NotApplicable
-from hpc_collectors.records import Job, Listing
+from hpc_collectors.records import Job, Listing, Node
 from hpc_collectors.slurm import report
 from hpc_collectors.slurm.scheduler import Slurm
 from hpc_exporter.cli.options import add_days, time_span
@@ -42,6 +43,8 @@ from hpc_exporter.cost_report.pricer import Pricer
 from hpc_exporter.cost_report.summary import summarize
 from hpc_exporter.text import printable
 
+log = logging.getLogger(__name__)
+
 _TOP = 10
 _USUAL_COUNTS = {
     "total": "Total jobs",
@@ -52,6 +55,7 @@ _USUAL_COUNTS = {
 }
 _OTHER_COUNTS = {
     "never_started": "Jobs that never started",
+    "not_on_azure": "Jobs outside only_partitions (not in the total)",
     "at_later_price": "Jobs at a price first seen after they began",
     "sized_by_partition": "Jobs on their partition's configured VM size",
     "sized_by_vcpu_count": "Jobs whose comment lacks cpus (vcpu_count used)",
@@ -85,9 +89,10 @@ def run(args: argparse.Namespace) -> int:
         raise ConfigError(f"--out: cannot make the folder {args.out}: {error.strerror}") from None
     pricer = Pricer(cluster.config, config, session.ledger)
     skipped: Listing[Job] = Listing()
+    nodes = _nodes(slurm, config)
     with _progress(span) as on_progress:
         runs = report.runs_between(slurm, *span, fields, skipped, on_progress)
-        jobs = write_jobs(args.out / "jobs.csv", runs, fields, span, pricer)
+        jobs = write_jobs(args.out / "jobs.csv", runs, fields, span, pricer, nodes)
     basis = "made-up rates" if session.demo else "list prices or configured rates"
     figures = {"cluster": cluster.name, "currency": config.currency, "estimated_from": basis}
     document: dict[str, Any] = figures | summarize(jobs, span, skipped.skipped.total())
@@ -143,6 +148,17 @@ def _azure_config(cluster: Cluster, args: argparse.Namespace) -> Azure:
             raise ConfigError(f"--prices-url: {error}") from None
         config = replace(config, prices_url=args.prices_url)
     return config
+
+
+def _nodes(slurm: Slurm, config: Azure) -> list[Node]:
+    """Their partitions tell their sizes apart, where the config names several."""
+    if len({size.vm for size in config.partitions.values()}) < 2:
+        return []
+    try:
+        return slurm.nodes().records
+    except CollectionError as error:
+        log.warning("a job's nodes may be taken to be alike, though they are not: %s", error)
+        return []
 
 
 def _fields(text: str | None, slurm: Slurm) -> list[str]:

@@ -1,14 +1,19 @@
 """A cluster's `azure:` section."""
 
 import re
-from typing import Annotated
+import sys
+from functools import lru_cache
+from typing import Annotated, Literal
 
 from msgspec import Meta
 
 from hpc_collectors.azure import prices
-from hpc_collectors.azure.vm import Vm, VmName
+from hpc_collectors.azure.vm import Host, Vm, VmName
 from hpc_collectors.azure.web import is_base_url
-from hpc_exporter.config.section import Amount, Name, Section
+from hpc_exporter.config.section import Amount, Name, Section, Words
+from hpc_exporter.config.values import Size
+
+ShareRule = Literal["cpus", "largest"]
 
 MADE_UP_REGION = "made-up"  # of the demo's rates
 
@@ -29,6 +34,13 @@ class Rate(_Size, frozen=True, kw_only=True):
 
 class PartitionVm(_Size, frozen=True, kw_only=True):
     cpus: Annotated[int, Meta(ge=1)]
+    gpus: Annotated[int, Meta(ge=0)] | None = None
+    memory: Size | None = None
+
+
+@lru_cache(maxsize=256)
+def _host(size: PartitionVm) -> Host:
+    return Host(size.vm, size.cpus, gpus=size.gpus, memory=size.memory and int(size.memory))
 
 
 class Azure(Section, frozen=True):
@@ -40,6 +52,18 @@ class Azure(Section, frozen=True):
     cyclecloud_config: Name | None = None
     cyclecloud_ca_file: Name | None = None
     cyclecloud_insecure: bool = False
+    only_partitions: Words | None = None
+    share: ShareRule = "cpus"
+    budgets: dict[Name, Annotated[float, Meta(gt=0, le=sys.float_info.max)]] = {}  # by account
+
+    def covers(self, queue: str) -> bool:
+        """Whether that partition's nodes are Azure's."""
+        return self.only_partitions is None or queue in self.only_partitions
+
+    def host_of(self, queue: str) -> Host | None:
+        """The size that `partitions` gives for that partition's nodes."""
+        size = self.partitions.get(queue)
+        return _host(size) if size and self.covers(queue) else None
 
     def __post_init__(self) -> None:
         if not re.fullmatch("[A-Z]{3}", self.currency):

@@ -10,10 +10,20 @@ from hpc_collectors.azure.vm import Vm
 from hpc_collectors.records import Job, Listing
 from hpc_exporter.analysis.efficiency import cpu_use
 from hpc_exporter.config.azure import Azure
-from hpc_exporter.cost.placement import NO_PRICE, Placement, billed_span, is_billing, place
-from hpc_exporter.cost.rates import Terms, Timeline
+from hpc_exporter.cost.node_sizes import NodeSizes
+from hpc_exporter.cost.placement import (
+    COMMENT_DELAY_SECONDS,
+    NO_PRICE,
+    NOT_AZURE,
+    billed_span,
+    is_billing,
+    place,
+)
+from hpc_exporter.cost.rates import Timeline, settle_rates
+from hpc_exporter.cost.shares import Shares
 from hpc_exporter.ledger import consumers, totals
-from hpc_exporter.ledger.charges import SETTLED_KEPT_SECONDS, Charged, Charges, FinishedRun
+from hpc_exporter.ledger.charges import SETTLED_KEPT_SECONDS, Charged, Charges, FinishedRun, Part
+from hpc_exporter.ledger.fleet import Fleet
 from hpc_exporter.ledger.prices import StoredPrices
 from hpc_exporter.ledger.store import Database, Ledger
 from hpc_exporter.ledger.totals import OWNER, Labels, Total
@@ -28,8 +38,6 @@ _UNPLACED = Total("azure_unplaced_jobs", ("month", "reason"))
 _TOTALS = (*COUNTERS, _MONTHLY, _UNPLACED)
 
 _RUNS_PER_TRANSACTION = 10_000
-# The comment comes some seconds after the start, and may name another VM than the partition's.
-_COMMENT_DELAY_SECONDS = 60
 
 
 def month_start(moment: float) -> int:
@@ -50,17 +58,20 @@ class Costs:
     unpriced: Mapping[str, float]  # runs that ended in that month, by reason
     caught_up: bool = False  # any series that appears from now on is a new one
     problems: Listing[Job] = field(default_factory=Listing)
+    idle: Mapping[Labels, float] = field(default_factory=dict)
+    node_sizes: NodeSizes = field(default_factory=NodeSizes)
 
 
 class CostCounter:
-    """Charges one cluster's jobs. A finished run waits in the ledger until its VM has a price."""
+    """Charges one cluster's jobs. A finished run waits in the ledger until its VMs have prices."""
 
     def __init__(self, cluster: str, config: Azure) -> None:
         self.consumer = consumers.Consumer(cluster, consumers.COST)
         self.charges = Charges(cluster)
+        self.fleet = Fleet(cluster)
+        self.node_sizes = NodeSizes()  # to be brought up to date before runs are taken
         self._cluster = cluster
         self._config = config
-        self._terms = Terms(config)
 
     def take_runs(self, db: Database, problems: Listing[Job], now: int) -> bool:
         """Puts newly stored runs in line for their charge. True if none is left."""
@@ -70,9 +81,10 @@ class CostCounter:
         def line_up(job: Job) -> None:
             if job.started is None or job.ended is None:
                 return
-            placed = place(job, self._config)
+            placed = place(job, self._config, self.node_sizes)
             if isinstance(placed, str):
-                unplaced[str(month_start(job.ended)), placed] += 1
+                if placed != NOT_AZURE:
+                    unplaced[str(month_start(job.ended)), placed] += 1
                 return
             use = cpu_use(job)
             run = FinishedRun(
@@ -80,10 +92,11 @@ class CostCounter:
                 owner=_owner(job),
                 span=billed_span(job),
                 ended=job.ended,
-                vms=placed.vms,
+                vms=sum(part.by_cpus for part in placed.parts),
                 efficiency=use and use.ratio,
+                parts=placed.parts,
             )
-            waiting.append((placed.vm, run))
+            waiting.append((placed.parts[0].vm, run))
 
         is_done = self.consumer.take(db, line_up, problems)
         self.charges.add_waiting(db, waiting)
@@ -93,20 +106,25 @@ class CostCounter:
     def charge(self, ledger: Ledger, queue: Sequence[Job], now: int) -> None:
         """Settles the finished runs that have a price, then brings the running ones up to date."""
         started = [(job, self._billable(job)) for job in queue if job.started is not None]
-        running_vms = {placed.vm for _, placed in started if placed}
+        running_vms = {part.vm for _, parts in started for part in parts}
         listed = {job.raw_id for job, _ in started}
         is_done = False
         while not is_done:
             with ledger.transaction() as db:
+                rules = self.fleet.settle_rule(db, self._config.share, now)
                 waiting_vms = self.charges.waiting_vms(db)
                 timelines = self._settle_rates(db, {*running_vms, *waiting_vms}, now)
-                added = _Additions(self._config.currency, timelines, month_start(now))
-                room = _RUNS_PER_TRANSACTION
+                runs: list[FinishedRun] = []
                 for vm in timelines.keys() & waiting_vms:
-                    runs = self.charges.take_waiting(db, vm, room)
-                    self._settle(db, added, vm, runs, listed, now)
-                    room -= len(runs)
-                if is_done := room > 0:
+                    runs += self.charges.take_waiting(db, vm, _RUNS_PER_TRANSACTION - len(runs))
+                if others := {part.vm for run in runs for part in run.parts} - timelines.keys():
+                    timelines |= self._settle_rates(db, others, now)
+                starts = [run.span[0] for run in runs] + [job.started or 0 for job, _ in started]
+                overloads = self.fleet.overloads(db, min(starts, default=now))
+                shares = Shares(rules, self._config.share, overloads)
+                added = _Additions(self._config.currency, timelines, shares, month_start(now))
+                self._settle(db, added, runs, listed, now)
+                if is_done := len(runs) < _RUNS_PER_TRANSACTION:
                     self._accrue(db, added, started, now)
                 totals.add(db, self._cluster, added.amounts, now)
 
@@ -140,6 +158,7 @@ class CostCounter:
 
     def prune(self, db: Database, dropped_labels: Collection[str], now: int) -> None:
         self.charges.prune(db, now)
+        self.fleet.prune(db, now)
         totals.retire(db, self._cluster, _TOTALS, dropped_labels, now)
 
     def read(self, db: Database, now: int) -> Costs:
@@ -156,41 +175,33 @@ class CostCounter:
             for vm in self.charges.waiting_vms(db)
             if vm not in priced
         )
-        return Costs(stored, month, monthly, unpriced)
+        return Costs(stored, month, monthly, unpriced, node_sizes=self.node_sizes)
 
-    def _billable(self, job: Job) -> Placement | None:
-        placed = place(job, self._config)
+    def _billable(self, job: Job) -> tuple[Part, ...]:
+        placed = place(job, self._config, self.node_sizes)
         if isinstance(placed, str) or not is_billing(job):
-            return None
-        too_early = placed.from_partition and (job.elapsed or 0) < _COMMENT_DELAY_SECONDS
-        return None if too_early else placed
+            return ()
+        too_early = placed.from_partition and (job.elapsed or 0) < COMMENT_DELAY_SECONDS
+        return () if too_early else placed.parts
 
     def _settle_rates(self, db: Database, vms: set[Vm], now: int) -> dict[Vm, Timeline]:
-        """Fixes the rates up to now, so that no later price or config changes what is charged."""
-        prices = StoredPrices(self._cluster, self._config.currency)
-        settled, sightings = prices.settled(db), prices.sightings(db)
-        timelines = {}
-        for vm in vms:
-            before = settled.get(vm, [])
-            if timeline := self._terms.timeline(vm, before, sightings.get(vm, [])):
-                timelines[vm] = timeline
-                if not before or before[-1].until < now:
-                    prices.settle(db, vm, before, timeline.until(now))
-        return timelines
+        return settle_rates(db, self._cluster, self._config, vms, now)
 
     def _settle(
         self,
         db: Database,
         added: "_Additions",
-        vm: Vm,
         runs: Sequence[FinishedRun],
         listed: Collection[str],
         now: int,
     ) -> None:
         currency = self._config.currency
         for run in runs:
+            if vm := added.without_price(run.parts):
+                self.charges.add_waiting(db, [(vm, run)])
+                continue
             before = self.charges.find(db, run.job, run.span[0], run.ended)
-            cost, charged = added.charge(Placement(vm, run.vms), run.owner, run.span, before)
+            cost, charged = added.charge(run.parts, run.owner, run.span, before)
             if run.efficiency is not None:
                 labels = (currency, *run.owner)
                 added.amounts[MEASURED][labels] += cost
@@ -204,15 +215,15 @@ class CostCounter:
         self,
         db: Database,
         added: "_Additions",
-        started: Sequence[tuple[Job, Placement | None]],
+        started: Sequence[tuple[Job, tuple[Part, ...]]],
         now: int,
     ) -> None:
         charges = []
-        for job, placed in started:
+        for job, parts in started:
             start, stop = billed_span(job)
             charged = self.charges.find(db, job.raw_id, start, stop)
-            if placed and placed.vm in added.timelines and not charged.settled:
-                _, amount = added.charge(placed, _owner(job), (start, stop), charged)
+            if parts and not added.without_price(parts) and not charged.settled:
+                _, amount = added.charge(parts, _owner(job), (start, stop), charged)
                 charged = charged._replace(
                     until=max(stop, charged.until),
                     amount=amount,
@@ -227,30 +238,39 @@ class CostCounter:
 class _Additions:
     """What one transaction adds to the counters."""
 
-    def __init__(self, currency: str, timelines: Mapping[Vm, Timeline], month: int) -> None:
+    def __init__(
+        self, currency: str, timelines: Mapping[Vm, Timeline], shares: Shares, month: int
+    ) -> None:
         self.amounts: dict[Total, dict[Labels, float]] = {t: defaultdict(float) for t in _TOTALS}
-        self.timelines = timelines
+        self._timelines = timelines
+        self._shares = shares
         self._currency = currency
         self._month = month
 
+    def without_price(self, parts: Sequence[Part]) -> Vm | None:
+        return next((part.vm for part in parts if part.vm not in self._timelines), None)
+
     def charge(
-        self, placed: Placement, owner: Labels, span: tuple[int, int], before: Charged
+        self, parts: Sequence[Part], owner: Labels, span: tuple[int, int], before: Charged
     ) -> tuple[float, float]:
         """Adds what `before` lacks. Returns the span's cost, and all that is then charged."""
 
-        def cost(start: int, stop: int) -> float:
-            return placed.vms * self.timelines[placed.vm].charge(start, stop).cost
+        def costs(start: int, stop: int) -> list[float]:
+            return [self._shares.cost(p, self._timelines[p.vm], start, stop) for p in parts]
 
         started, stop = span
-        whole, charged = cost(started, stop), before.amount
+        by_part = costs(started, stop)
+        whole, charged = sum(by_part), before.amount
         if charged and before.currency != self._currency:
-            charged = cost(started, started + before.seconds)
+            charged = sum(costs(started, started + before.seconds))
         due = max(0, whole - charged)
-        this_month = due if started >= self._month else min(due, cost(self._month, stop))
-        labels = (*price_labels(placed.vm, self._currency), *owner)
-        month_labels = (str(self._month), *labels)
-        self.amounts[COST][labels] += due
-        self.amounts[_MONTHLY][month_labels] += this_month
+        this_month = due if started >= self._month else min(due, sum(costs(self._month, stop)))
+        for part, cost in zip(parts, by_part, strict=True):
+            labels = (*price_labels(part.vm, self._currency), *owner)
+            month_labels = (str(self._month), *labels)
+            weight = cost / whole if whole else 0
+            self.amounts[COST][labels] += due * weight
+            self.amounts[_MONTHLY][month_labels] += this_month * weight
         return whole, charged + due
 
 

@@ -1,42 +1,50 @@
-"""Which VM a job is charged for, and how much of it."""
+"""Which VMs a job is charged for, and how much of them."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from hpc_collectors.azure.vm import Host, Vm, parse_admin_comment
+from hpc_collectors.azure.vm import Host, parse_hosts_of_comment
 from hpc_collectors.records import Job
 from hpc_exporter.config.azure import Azure
+from hpc_exporter.cost.node_sizes import NodeSizes
+from hpc_exporter.ledger.charges import Part
 
 NO_COMMENT, BAD_COMMENT = "no_comment", "bad_comment"
 NO_ALLOCATION, NO_PRICE = "no_allocation", "no_price"
 REASONS = {
     NO_COMMENT: "no AdminComment, and no VM size configured for the partition",
-    BAD_COMMENT: "an AdminComment that describes no VM, and no size configured for the partition",
+    BAD_COMMENT: "an AdminComment that describes none of its VMs, and no size for the partition",
     NO_ALLOCATION: "the scheduler gives no CPU count or no elapsed time",
     NO_PRICE: "no price is known for the VM size",
 }
+NOT_AZURE = "not_azure"  # outside `only_partitions`, which is no fault
+
+# The comment comes some seconds after the start, and may name another VM than the partition's.
+COMMENT_DELAY_SECONDS = 60
 
 
 class Placement(NamedTuple):
-    vm: Vm
-    vms: float  # the job's CPUs, on all its nodes, over those of one VM
+    parts: tuple[Part, ...]
     from_partition: bool = False
     cpus_guessed: bool = False
 
 
-def place(job: Job, config: Azure) -> Placement | str:
+def place(job: Job, config: Azure, known: NodeSizes | None = None) -> Placement | str:
     """For a job that has started; a string is the reason why it cannot be priced."""
-    try:
-        host, reason = parse_admin_comment(job.admin_comment), NO_COMMENT
-    except ValueError:
-        host, reason = None, BAD_COMMENT
-    from_partition = host is None
-    if host is None:
-        if (size := config.partitions.get(job.queue)) is None:
-            return reason
-        host = Host(size.vm, size.cpus)
+    if not config.covers(job.queue):
+        return NOT_AZURE
+    described, reason = _described(job)
+    first = described[0] if described else config.host_of(job.queue)
+    sizes: Sequence[tuple[Host, tuple[str, ...]]] = ((first, job.hosts),) if first else ()
+    if len(job.hosts) > 1 and (known or len(described) > 1):
+        sizes = (known or NodeSizes()).grouped(job, described, first)
+    if not sizes:
+        return reason
     if not job.cpus or job.elapsed is None:
         return NO_ALLOCATION
-    return Placement(host.vm, job.cpus / host.cpus, from_partition, host.cpus_guessed)
+    knows_nodes = not described or not described[0].name or described[0].name in job.hosts
+    parts = _parts(job, job.cpus, sizes, knows_nodes and not _was_suspended(job))
+    return Placement(parts, not described, sizes[0][0].cpus_guessed)
 
 
 def billed_span(job: Job) -> tuple[int, int]:
@@ -51,3 +59,47 @@ def billed_span(job: Job) -> tuple[int, int]:
 def is_billing(job: Job) -> bool:
     """Not while its nodes boot: the scheduler sets the start time anew once they are up."""
     return job.state == "running" and job.started is not None and not job.booting
+
+
+def _described(job: Job) -> tuple[tuple[Host, ...], str]:
+    """The job's nodes in its comment, and the reason if there are none."""
+    try:
+        hosts = parse_hosts_of_comment(job.admin_comment)
+    except ValueError:
+        return (), BAD_COMMENT
+    # The prolog can leave one part's comment on all parts of an array or a heterogeneous job.
+    is_part = job.array_id or "+" in job.id
+    if is_part and hosts and hosts[0].name and job.hosts:
+        return tuple(host for host in hosts if host.name in job.hosts), BAD_COMMENT
+    return hosts, NO_COMMENT
+
+
+def _was_suspended(job: Job) -> bool:
+    """The history does not say when, so whoever ran meanwhile would seem to share its nodes."""
+    return job.ended is not None and job.ended > billed_span(job)[1] + 1
+
+
+def _parts(
+    job: Job, cpus: int, sizes: Sequence[tuple[Host, tuple[str, ...]]], knows_nodes: bool
+) -> tuple[Part, ...]:
+    """The scheduler gives only sums, so a job is taken to hold the same share of each node."""
+    all_cpus = all_memory = all_gpus = 0
+    has_memory = True
+    for size, nodes in sizes:
+        count = len(nodes) or job.nodes or 1
+        all_cpus += count * size.cpus
+        all_gpus += count * (size.gpus or 0)
+        all_memory += count * (size.memory or 0)
+        has_memory &= size.memory is not None
+    of_memory = min(1, job.memory / all_memory) if job.memory and has_memory else 0
+    of_gpus = min(1, sum(n for _, n in job.gpus) / all_gpus) if job.gpus and all_gpus else 0
+    parts = []
+    for size, nodes in sizes:
+        count = len(nodes) or job.nodes or 1
+        by_cpus = cpus * count / all_cpus
+        by_largest = max(by_cpus, count * of_memory, count * of_gpus if size.gpus else 0)
+        least_load = max(1, cpus - (all_cpus - size.cpus)) / size.cpus
+        # A job with more CPUs than its nodes have shows only that their size is wrong.
+        shared = nodes if knows_nodes and least_load <= 1 else ()
+        parts.append(Part(size.vm, by_cpus, by_largest, shared, least_load))
+    return tuple(parts)

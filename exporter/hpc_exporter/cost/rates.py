@@ -6,13 +6,14 @@ follow from the list prices that have been seen and from today's config.
 
 import math
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from hpc_collectors.azure.prices import Price
 from hpc_collectors.azure.vm import Vm
 from hpc_exporter.config.azure import Azure
-from hpc_exporter.ledger.prices import RatePeriod, Sighting
+from hpc_exporter.ledger.prices import RatePeriod, Sighting, StoredPrices
+from hpc_exporter.ledger.store import Database
 
 # How long after it was last seen a list price is taken to have held, when a later one is known.
 TRUSTED_SECONDS = 86400
@@ -92,6 +93,22 @@ class Terms:
             yield RatePeriod(sighting.since, price, backdated=True)
             trusted_to = sighting.seen + TRUSTED_SECONDS
             yield RatePeriod(min(following.since, trusted_to) if following else math.inf, price)
+
+
+def settle_rates(
+    db: Database, cluster: str, config: Azure, vms: Iterable[Vm], now: int
+) -> dict[Vm, Timeline]:
+    """Fixes the rates up to now, so that no later price or config changes what is charged."""
+    prices, terms = StoredPrices(cluster, config.currency), Terms(config)
+    settled, sightings = prices.settled(db), prices.sightings(db)
+    timelines = {}
+    for vm in vms:
+        before = settled.get(vm, [])
+        if timeline := terms.timeline(vm, before, sightings.get(vm, [])):
+            timelines[vm] = timeline
+            if not before or before[-1].until < now:
+                prices.settle(db, vm, before, timeline.until(now))
+    return timelines
 
 
 def with_sighting(history: Sequence[Sighting], vm: Vm, price: Price, now: int) -> list[Sighting]:

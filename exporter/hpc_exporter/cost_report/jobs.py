@@ -1,16 +1,20 @@
 """jobs.csv, and the sums that go with it."""
 
+import pickle
+import tempfile
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 
 from hpc_collectors.azure.vm import Vm
-from hpc_collectors.records import Job
+from hpc_collectors.errors import CollectionError
+from hpc_collectors.records import Job, Node
 from hpc_collectors.slurm.report import TIME_FIELDS
-from hpc_exporter.cost.placement import NO_PRICE, billed_span, place
+from hpc_exporter.cost.placement import NO_PRICE, billed_span
 from hpc_exporter.cost_report.csv_file import PRICE_COLUMNS, as_text, csv_file, price_cells
 from hpc_exporter.cost_report.pricer import Pricer
 
@@ -19,6 +23,7 @@ DEFAULT_FIELDS = (
     *("submit", "start", "end", "elapsedraw", "state"),
 )
 _EXAMPLES = 3
+_RUNS_PER_BATCH = 1000
 
 
 @dataclass(slots=True)
@@ -26,12 +31,17 @@ class Sum:
     jobs: int = 0
     cost: float = 0
 
+    def add(self, cost: float) -> None:
+        self.jobs += 1
+        self.cost += cost
+
 
 @dataclass
 class JobSummary:
     processed: int = 0
     running: int = 0
     never_started: int = 0
+    not_azure: int = 0
     backdated: int = 0
     from_partition: int = 0
     cpus_guessed: int = 0
@@ -54,8 +64,9 @@ def write_jobs(
     fields: Sequence[str],
     span: tuple[int, int],
     pricer: Pricer,
+    nodes: Iterable[Node] = (),
 ) -> JobSummary:
-    """A row for each run that has a price. Its cost and `elapsedraw` are those within `span`."""
+    """A row for each VM size of each priced run, with its cost and `elapsedraw` within `span`."""
     summary, config = JobSummary(), pricer.config
     cached_as_text = lru_cache(maxsize=8192)(as_text)  # most cells repeat: users, states, counts
     spellings: list[Callable[[str], str]] = [
@@ -64,41 +75,67 @@ def write_jobs(
     elapsed_places = [number for number, name in enumerate(fields) if name == "elapsedraw"]
     cached_price_cells = lru_cache(maxsize=1024)(price_cells)
     with csv_file(path, (*fields, *PRICE_COLUMNS, "cost")) as write:
-        for job, values in runs:
+        for job, values in _surveyed(runs, pricer, nodes):
+            if not config.covers(job.queue):
+                summary.not_azure += job.count
+                continue
             if job.started is None:
                 summary.never_started += job.count
                 continue
             if job.runaway:
                 summary.runaways.append(job.id)
-            placed = place(job, config)
+            placed = pricer.place(job)
             if isinstance(placed, str):
                 summary.leave_out(placed, job.id)
                 continue
-            if (timeline := pricer.timeline(placed.vm)) is None:
-                summary.leave_out(NO_PRICE, f"{job.id} on {placed.vm.sku}")
+            priced = [(part, t) for part in placed.parts if (t := pricer.timeline(part.vm))]
+            if len(priced) < len(placed.parts):
+                sku = next(part.vm.sku for part in placed.parts if not pricer.timeline(part.vm))
+                summary.leave_out(NO_PRICE, f"{job.id} on {sku}")
                 continue
             start, stop = billed_span(job)
             start = max(start, span[0])
             stop = max(start, min(stop, span[1]))
-            charge = timeline.charge(start, stop)
-            cost = charge.cost * placed.vms
             cells = [spell(value) for spell, value in zip(spellings, values, strict=True)]
             for number in elapsed_places:
                 cells[number] = str(stop - start)
-            write((*cells, *cached_price_cells(placed.vm, charge.price, config.currency), cost))
+            whole, backdated = 0.0, False
+            for part, timeline in priced:
+                charge = timeline.charge(start, stop)
+                cost = pricer.shares.cost(part, timeline, start, stop)
+                write((*cells, *cached_price_cells(part.vm, charge.price, config.currency), cost))
+                summary.by_vm[part.vm].add(cost)
+                whole, backdated = whole + cost, backdated or charge.backdated
             summary.processed += 1
             summary.running += job.ended is None and not job.runaway
-            summary.backdated += charge.backdated
+            summary.backdated += backdated
             summary.from_partition += placed.from_partition
             summary.cpus_guessed += placed.cpus_guessed
-            for total in (
-                summary.by_vm[placed.vm],
-                summary.by_user[job.user],
-                summary.by_account[job.account],
-            ):
-                total.jobs += 1
-                total.cost += cost
+            summary.by_user[job.user].add(whole)
+            summary.by_account[job.account].add(whole)
     return summary
+
+
+def _surveyed(
+    runs: Iterable[tuple[Job, list[str]]], pricer: Pricer, nodes: Iterable[Node]
+) -> Iterator[tuple[Job, list[str]]]:
+    """The runs again, once the pricer has seen them all: a run's cost depends on its neighbours."""
+
+    def spooled(unread: Iterator[tuple[Job, list[str]]]) -> Iterator[Job]:
+        while batch := list(islice(unread, _RUNS_PER_BATCH)):
+            pickle.dump(batch, file)
+            yield from (job for job, _ in batch)
+
+    try:
+        with tempfile.TemporaryFile() as file:
+            pricer.survey(spooled(iter(runs)), nodes)
+            size = file.tell()
+            file.seek(0)
+            while file.tell() < size:
+                yield from pickle.load(file)
+    except OSError as error:
+        folder = tempfile.gettempdir()
+        raise CollectionError(f"cannot keep the runs in {folder}: {error.strerror}") from None
 
 
 def _utc(text: str) -> str:

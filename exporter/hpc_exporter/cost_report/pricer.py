@@ -2,16 +2,24 @@
 
 import logging
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 
 from hpc_collectors.azure.prices import Throttled
 from hpc_collectors.azure.vm import Vm
 from hpc_collectors.azure.web import Unreachable
 from hpc_collectors.errors import CollectionError
+from hpc_collectors.records import Job, Node
 from hpc_exporter.config.azure import Azure
 from hpc_exporter.config.schema import ClusterConfig
+from hpc_exporter.cost.crowding import highest
+from hpc_exporter.cost.node_sizes import NodeSizes
+from hpc_exporter.cost.placement import Placement, place
 from hpc_exporter.cost.price_list import PriceList
 from hpc_exporter.cost.rates import Terms, Timeline
+from hpc_exporter.cost.shares import Shares
+from hpc_exporter.cost.survey import Survey
+from hpc_exporter.ledger.fleet import Fleet, Overload, RulePeriod
 from hpc_exporter.ledger.prices import RatePeriod
 from hpc_exporter.ledger.store import Ledger, LedgerError
 
@@ -30,12 +38,31 @@ class Pricer:
         self._settled: dict[Vm, list[RatePeriod]] = {}
         self._timelines: dict[Vm, Timeline | None] = {}
         self._given_up = False
+        self._sizes = NodeSizes()
+        self._rules: list[RulePeriod] = []
+        self._overloads: dict[str, list[Overload]] = {}
         try:
             with ledger.transaction(write=False) as db:
                 self._list.load(db)
                 self._settled = self._list.stored.settled(db)
+                fleet = Fleet(cluster.name)
+                self._sizes = NodeSizes(fleet.sizes(db))
+                self._rules, self._overloads = fleet.rules(db), fleet.overloads(db)
         except LedgerError as error:
             log.warning("earlier prices are unknown, so today's are used: %s", error)
+        self.shares = Shares(self._rules, config.share, self._overloads)
+
+    def survey(self, runs: Iterable[Job], nodes: Iterable[Node]) -> None:
+        """Adds what a report's own runs show of their nodes to what the ledger knows."""
+        survey = Survey(self.config, self._sizes, nodes)
+        for job in runs:
+            survey.add(job)
+        for node, found in survey.occupancy.overloads().items():
+            self._overloads[node] = highest(self._overloads.get(node, []), found)
+        self.shares = Shares(self._rules, self.config.share, self._overloads)
+
+    def place(self, job: Job) -> Placement | str:
+        return place(job, self.config, self._sizes)
 
     def timeline(self, vm: Vm) -> Timeline | None:
         if vm not in self._timelines:

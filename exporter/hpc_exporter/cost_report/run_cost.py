@@ -2,7 +2,7 @@
 
 from hpc_collectors.records import Job
 from hpc_exporter.config.schema import ClusterConfig
-from hpc_exporter.cost.placement import billed_span, place
+from hpc_exporter.cost.placement import billed_span
 from hpc_exporter.cost_report.pricer import Pricer
 from hpc_exporter.ledger.store import Ledger
 
@@ -23,11 +23,13 @@ class RunCosts:
         """The run's cost from `start` to `end`, or None where Azure does not price it."""
         if (pricer := self._pricer) is None or job.started is None:
             return None
-        placed = place(job, pricer.config)
-        if isinstance(placed, str) or (timeline := pricer.timeline(placed.vm)) is None:
+        if isinstance(placed := pricer.place(job), str):
             return None
         started, stop = billed_span(job)
         start, stop = max(start, started), min(stop, end)
-        return (
-            0.0 if job.booting or stop <= start else placed.vms * timeline.charge(start, stop).cost
-        )
+        cost = 0.0
+        for part in placed.parts:
+            if (timeline := pricer.timeline(part.vm)) is None:
+                return None
+            cost += pricer.shares.cost(part, timeline, start, stop)
+        return 0.0 if job.booting else cost

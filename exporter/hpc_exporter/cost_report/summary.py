@@ -24,6 +24,7 @@ def summarize(jobs: JobSummary, span: tuple[int, int], unreadable: int) -> dict[
             "unprocessed": unprocessed,
             "comment_errors": jobs.unpriced[NO_COMMENT] + jobs.unpriced[BAD_COMMENT],
             "never_started": jobs.never_started,
+            "not_on_azure": jobs.not_azure,
             "at_later_price": jobs.backdated,
             "sized_by_partition": jobs.from_partition,
             "sized_by_vcpu_count": jobs.cpus_guessed,

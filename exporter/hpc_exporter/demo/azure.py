@@ -13,8 +13,9 @@ _RATES = {
     "short": Rate(region=MADE_UP_REGION, sku="Standard_D64s_v5", spot=True, per_hour=0.6),
 }
 _ONE_WITHOUT_COMMENT_IN = 97  # as when the prolog fails
+_BUDGETS = {"astro": 3000.0, "bio": 3000.0, "chem": 2500.0, "ml": 2000.0}
 
-CONFIG = Azure(prices_url=None, rates=tuple(_RATES.values()))
+CONFIG = Azure(prices_url=None, rates=tuple(_RATES.values()), budgets=_BUDGETS)
 
 
 def admin_comment(world: World, job: Job) -> str:

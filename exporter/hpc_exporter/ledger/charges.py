@@ -6,6 +6,7 @@ from typing import NamedTuple
 import msgspec
 
 from hpc_collectors.azure.vm import Vm
+from hpc_exporter.config.azure import ShareRule
 from hpc_exporter.ledger.prices import vm_key, vm_of
 from hpc_exporter.ledger.store import Database
 
@@ -30,8 +31,21 @@ class Charged(NamedTuple):
     settled: bool = False  # the run has ended, whatever a queue listing says
 
 
+class Part(NamedTuple):
+    """What a job holds of the VMs of one size."""
+
+    vm: Vm
+    by_cpus: float  # in VMs
+    by_largest: float
+    nodes: tuple[str, ...] = ()  # empty where it is unknown with whom the job shares them
+    least_load: float = 0  # the share of each node's CPUs that it is sure to hold
+
+    def vms(self, rule: ShareRule) -> float:
+        return self.by_largest if rule == "largest" else self.by_cpus
+
+
 class FinishedRun(msgspec.Struct, array_like=True, gc=False):
-    """What is needed to charge a run once its VM has a price."""
+    """What is needed to charge a run once its VMs have prices."""
 
     key: str  # "job/submitted"
     owner: tuple[str, str, str]
@@ -39,6 +53,7 @@ class FinishedRun(msgspec.Struct, array_like=True, gc=False):
     ended: int
     vms: float
     efficiency: float | None
+    parts: tuple[Part, ...] = ()  # format 1 had only `vms`, of the VM that the run waits for
 
     @property
     def job(self) -> str:
@@ -89,7 +104,10 @@ class Charges(NamedTuple):
         query = "SELECT rowid, run FROM waiting_runs WHERE cluster = ? AND vm = ? LIMIT ?"
         rows = db.execute(query, (self.cluster, vm_key(vm), limit)).fetchall()
         db.executemany("DELETE FROM waiting_runs WHERE rowid = ?", (row[:1] for row in rows))
-        return [_decode_run(run) for _, run in rows]
+        runs = [_decode_run(run) for _, run in rows]
+        for run in runs:
+            run.parts = run.parts or (Part(vm, run.vms, run.vms),)
+        return runs
 
     def prune(self, db: Database, now: int) -> None:
         db.execute(

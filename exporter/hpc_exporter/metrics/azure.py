@@ -1,16 +1,25 @@
 """Azure prices and costs."""
 
+from statistics import fmean
+
 from hpc_collectors.azure.vm import Vm
+from hpc_collectors.records import Job
 from hpc_exporter.collection.snapshot import Snapshot, records
 from hpc_exporter.config.azure import Azure
 from hpc_exporter.cost import counter
 from hpc_exporter.cost.counter import PRICE_LABELS, Costs, month_start, price_labels
-from hpc_exporter.cost.placement import NO_PRICE, REASONS, is_billing, place
+from hpc_exporter.cost.crowding import loads_now
+from hpc_exporter.cost.idle import count_vms
+from hpc_exporter.cost.idle_counter import IDLE
+from hpc_exporter.cost.node_sizes import NodeSizes
+from hpc_exporter.cost.placement import NO_PRICE, NOT_AZURE, REASONS, is_billing, place
 from hpc_exporter.cost.rates import Terms
+from hpc_exporter.ledger.charges import Part
 from hpc_exporter.ledger.totals import OWNER
 from hpc_exporter.metrics.family import Built, Family, Group, sums
 
-_ESTIMATE = "an estimate from list prices or configured rates, without idle VMs"
+_RATES = "an estimate from list prices or configured rates"
+_ESTIMATE = f"{_RATES}, without idle VMs"
 _KNOWN = "finished jobs whose CPU use is known"
 
 PRICE = Family(
@@ -29,6 +38,28 @@ COST_PER_HOUR = Family(
     "hpc_azure_cost_per_hour",
     (*PRICE_LABELS, *OWNER),
     f"What running jobs burn now; {_ESTIMATE}",
+)
+VM_COST_PER_HOUR = Family(
+    "hpc_azure_vm_cost_per_hour",
+    IDLE.labels,
+    f"What the VMs that are on or powering up burn now, busy or idle; {_RATES}",
+)
+IDLE_COST_PER_HOUR = Family(
+    "hpc_azure_idle_cost_per_hour",
+    IDLE.labels,
+    "The part of hpc_azure_vm_cost_per_hour that no running job holds",
+)
+IDLE_COST = Family(
+    f"hpc_{IDLE.name}_total",
+    IDLE.labels,
+    f"Cost of the part of VMs that no job held, while the exporter ran; {_RATES}",
+    "counter",
+)
+BUDGET = Family(
+    "hpc_azure_budget",
+    ("account", "currency"),
+    "What the account's jobs may cost in a UTC month, from `budgets` in the config",
+    summable=False,
 )
 UNPRICED = Family(
     "hpc_azure_unpriced_jobs",
@@ -73,17 +104,37 @@ def _live(snapshot: Snapshot) -> Built:
         return {}
     terms = Terms(config)
     rates = _rates(snapshot, config, terms)
-    burn = sums()
+    sizes = snapshot.cost.node_sizes if snapshot.cost else _sizes_without_ledger(snapshot, config)
+
+    def per_hour(vm: Vm) -> float | None:
+        rate = terms.configured(vm) or rates.get(vm)
+        return rate[0] if rate else None
+
     unpriced = dict.fromkeys(REASONS, 0.0)
+    running: list[tuple[Job, Part]] = []
     for job in filter(is_billing, records(snapshot.queue)):
-        placed = place(job, config)
+        placed = place(job, config, sizes)
+        if placed == NOT_AZURE:
+            continue
         if isinstance(placed, str):
             unpriced[placed] += 1
-        elif rate := terms.configured(placed.vm) or rates.get(placed.vm):
-            labels = (*price_labels(placed.vm, config.currency), job.user, job.account, job.queue)
-            burn[labels] += rate[0] * placed.vms
-        else:
+        elif any(per_hour(part.vm) is None for part in placed.parts):
             unpriced[NO_PRICE] += 1
+        else:
+            running += ((job, part) for part in placed.parts)
+    burn, loads = sums(), loads_now(part for _, part in running)
+    for job, part in running:
+        vms = part.vms(config.share)
+        if loads and part.nodes:
+            vms *= fmean(1 / loads.get(node, 1) for node in part.nodes)
+        labels = (*price_labels(part.vm, config.currency), job.user, job.account, job.queue)
+        burn[labels] += (per_hour(part.vm) or 0) * vms
+    whole, idle = sums(), sums()
+    counts = count_vms(records(snapshot.nodes), records(snapshot.queue), sizes, config)
+    for (vm, queue), counted in counts.items():
+        if (rate := per_hour(vm)) is not None:
+            labels = (*price_labels(vm, config.currency), queue)
+            whole[labels], idle[labels] = rate * counted.on, rate * counted.idle
     if costs := _this_month(snapshot):
         for reason, count in costs.unpriced.items():
             unpriced[reason] += count
@@ -92,13 +143,26 @@ def _live(snapshot: Snapshot) -> Built:
         PRICE: {labels: per_hour for labels, (per_hour, _) in labelled.items()},
         PRICE_TIMESTAMP: {labels: seen for labels, (_, seen) in labelled.items()},
         COST_PER_HOUR: burn,
+        VM_COST_PER_HOUR: whole,
+        IDLE_COST_PER_HOUR: idle,
+        BUDGET: {(account, config.currency): most for account, most in config.budgets.items()},
         UNPRICED: {(reason,): n for reason, n in unpriced.items()} if snapshot.queue else {},
     }
 
 
+def _sizes_without_ledger(snapshot: Snapshot, config: Azure) -> NodeSizes:
+    sizes = NodeSizes()
+    sizes.note_partitions(records(snapshot.nodes), config)
+    for job in (*records(snapshot.history), *filter(is_billing, records(snapshot.queue))):
+        sizes.note_comment(job)
+    return sizes
+
+
 def _live_inputs(snapshot: Snapshot) -> object:
     return snapshot.cluster.azure and (
+        snapshot.cluster.azure,
         snapshot.queue,
+        snapshot.nodes,
         snapshot.prices,
         _this_month(snapshot),
     )
@@ -108,6 +172,7 @@ def _stored(snapshot: Snapshot) -> Built:
     if (costs := snapshot.cost) is None:
         return {}
     built = {_COUNTERS[total]: samples for total, samples in costs.counters.items()}
+    built[IDLE_COST] = costs.idle
     if _this_month(snapshot) and costs.month_to_date is not None:
         built[MONTH_TO_DATE] = {
             **dict.fromkeys(costs.counters[counter.COST], 0),
@@ -123,13 +188,21 @@ def _caught_up(snapshot: Snapshot) -> bool:
 GROUPS = (
     Group(
         "Azure prices and running jobs",
-        (PRICE, PRICE_TIMESTAMP, COST_PER_HOUR, UNPRICED),
+        (
+            PRICE,
+            PRICE_TIMESTAMP,
+            COST_PER_HOUR,
+            VM_COST_PER_HOUR,
+            IDLE_COST_PER_HOUR,
+            UNPRICED,
+            BUDGET,
+        ),
         _live_inputs,
         _live,
     ),
     Group(
         "Azure cost",
-        (*_COUNTERS.values(), MONTH_TO_DATE),
+        (*_COUNTERS.values(), IDLE_COST, MONTH_TO_DATE),
         lambda snapshot: (snapshot.cost, _this_month(snapshot)),
         _stored,
         _caught_up,

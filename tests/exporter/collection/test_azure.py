@@ -30,7 +30,7 @@ def scrape(config, ledger, dropped=(), clock=lambda: NOW):
     settings = ClusterConfig("c", "slurm", azure=config)
     tools = SimulatedSlurm("c", WORLD, clock)
     cluster = Cluster(Config(drop_labels=frozenset(dropped)), settings, lambda *_: tools, ledger)
-    cluster.collect_once(("queue", "history", "runs", "prices", "cost"))
+    cluster.collect_once(("queue", "nodes", "history", "runs", "prices", "cost"))
     exposition = Exposition()
     exposition.update([cluster.board.snapshot()])
     return Scrape(exposition.body.plain)

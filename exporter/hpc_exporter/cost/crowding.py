@@ -1,0 +1,91 @@
+"""When the jobs on a node held more CPUs than it has. They then share the cost of its one VM."""
+
+from array import array
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
+from operator import attrgetter
+
+from hpc_collectors.records import Job
+from hpc_exporter.cost.placement import Placement, billed_span, is_billing
+from hpc_exporter.ledger.charges import Part
+from hpc_exporter.ledger.fleet import Overload
+
+_FULL = 1 << 31  # a node's CPUs; shares are rounded down to whole parts of this
+_LISTING_SECONDS = 10  # by so much the ages in one listing may differ
+_stop = attrgetter("stop")
+
+
+class Occupancy:
+    """Gathers runs, in any order, to find the overloads among them."""
+
+    def __init__(self) -> None:
+        # For each node, the start, stop and load of one run after another.
+        self._runs: dict[str, array[int]] = defaultdict(lambda: array("I"))
+        self._running: list[tuple[Job, Placement]] = []
+
+    def add(self, job: Job, placed: Placement) -> None:
+        if job.ended is not None:
+            self._add(job, placed)
+        elif is_billing(job) and not job.runaway:
+            self._running.append((job, placed))
+
+    def overloads(self, since: int = 0) -> dict[str, list[Overload]]:
+        listed_at = max((billed_span(job)[1] for job, _ in self._running), default=0)
+        while self._running:
+            job, placed = self._running.pop()
+            if billed_span(job)[1] >= listed_at - _LISTING_SECONDS:  # else it was once suspended
+                self._add(job, placed)
+        found = ((node, list(_sweep(runs, since))) for node, runs in self._runs.items())
+        return {node: overloads for node, overloads in found if overloads}
+
+    def _add(self, job: Job, placed: Placement) -> None:
+        start, stop = billed_span(job)
+        if 0 <= start < stop < 1 << 32:
+            for part in placed.parts:
+                run = (start, stop, int(part.least_load * _FULL))
+                for node in part.nodes:
+                    self._runs[node].extend(run)
+
+
+def within(overloads: Sequence[Overload], start: float, stop: float) -> Iterator[Overload]:
+    """Those of one node that reach into a span."""
+    for place in range(bisect_right(overloads, start, key=_stop), len(overloads)):
+        if overloads[place].start >= stop:
+            return
+        yield overloads[place]
+
+
+def highest(*accounts: Sequence[Overload]) -> list[Overload]:
+    """Merges accounts of one node. Each may have missed a job, so the highest load holds."""
+    edges = {edge for account in accounts for o in account for edge in (o.start, o.stop)}
+    merged: list[Overload] = []
+    for start, stop in pairwise(sorted(edges)):
+        if loads := [o.load for account in accounts for o in within(account, start, stop)]:
+            if merged and (merged[-1].stop, merged[-1].load) == (start, max(loads)):
+                start = merged.pop().start
+            merged.append(Overload(start, stop, max(loads)))
+    return merged
+
+
+def loads_now(running: Iterable[Part]) -> dict[str, float]:
+    """The load of each node that these jobs oversubscribe."""
+    loads: dict[str, float] = defaultdict(float)
+    for part in running:
+        for node in part.nodes:
+            loads[node] += part.least_load
+    return {node: load for node, load in loads.items() if round(load, 9) > 1}
+
+
+def _sweep(runs: Sequence[int], since: int) -> Iterator[Overload]:
+    changes: dict[int, int] = defaultdict(int)
+    values = iter(runs)
+    for start, stop, load in zip(values, values, values, strict=True):
+        changes[start] += load
+        changes[stop] -= load
+    load = 0
+    for start, stop in pairwise(sorted(changes)):
+        load += changes[start]
+        if load > _FULL and stop > since:
+            yield Overload(max(start, since), stop, load / _FULL)

@@ -1,0 +1,107 @@
+"""The VM size of each node, as far as jobs' comments and `partitions` have shown it."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from operator import attrgetter
+
+from hpc_collectors.azure.vm import Host, Vm, parse_hosts_of_comment
+from hpc_collectors.records import Job, Node
+from hpc_exporter.config.azure import Azure
+from hpc_exporter.ledger.fleet import SizePeriod
+
+_FROM_THE_CONFIG = 0  # the `since` of such a size, so that any comment wins over it
+_since = attrgetter("since")
+
+
+class NodeSizes:
+    """A node's name may stand for another size later, so each has a history."""
+
+    def __init__(self, histories: dict[str, list[SizePeriod]] | None = None) -> None:
+        self.histories = histories or {}
+        self.changed: set[str] = set()
+
+    def note_comment(self, job: Job) -> None:
+        with suppress(ValueError):
+            for host in parse_hosts_of_comment(job.admin_comment):
+                if job.started and host.name in job.hosts:
+                    self._note(host.name, job.started, host)
+
+    def note_partitions(self, nodes: Iterable[Node], config: Azure) -> None:
+        for node in nodes:
+            if host := _configured(node, config):
+                self._note(node.name, _FROM_THE_CONFIG, host)
+
+    def grouped(
+        self, job: Job, described: Sequence[Host], usual: Host | None
+    ) -> list[tuple[Host, tuple[str, ...]]]:
+        """A job's nodes by their size; `usual` stands in for unknown ones, else there are none."""
+        own = {host.name: host for host in described}
+        # What the first node no longer is, the others probably no longer are.
+        outdated = {p.host.vm for p in self.histories.get(usual.name, ())} if usual else ()
+        groups: dict[Vm, tuple[Host, list[str]]] = {}
+        for node in job.hosts:
+            if (host := own.get(node)) is None:
+                host = self._during(node, job)
+                if host is None or host.vm in outdated:
+                    host = usual
+            if host is None:
+                return []
+            groups.setdefault(host.vm, (host, []))[1].append(node)
+        return [(host, tuple(nodes)) for host, nodes in groups.values()]
+
+    def of_nodes(self, nodes: Iterable[Node], config: Azure) -> list[tuple[Node, Host]]:
+        """Azure's nodes with today's sizes. One that has never shown its size is like its twins."""
+        sized, unknown = [], []
+        twins: dict[object, dict[Vm, Host]] = defaultdict(dict)
+        for node in nodes:
+            if not any(map(config.covers, node.queues)):
+                continue
+            if host := self._described(node) or _configured(node, config):
+                sized.append((node, host))
+                twins[_shape(node)][host.vm] = host
+            else:
+                unknown.append(node)
+        for node in unknown:
+            if len(alike := twins[_shape(node)]) == 1:
+                sized += ((node, host) for host in alike.values())
+        return sized
+
+    def _described(self, node: Node) -> Host | None:
+        """By its latest comment, unless the node has since got another number of CPUs."""
+        history = self.histories.get(node.name)
+        if not history or history[-1].since == _FROM_THE_CONFIG:
+            return None
+        host = history[-1].host
+        return host if host.cpus_guessed or host.cpus == sum(node.cpus or ()) else None
+
+    def _during(self, node: str, job: Job) -> Host | None:
+        """What is first seen after a job's end does not count, since the job is charged by then."""
+        history = self.histories.get(node, [])
+        last_second = (job.started or 0) + max(0, (job.elapsed or 0) - 1)
+        place = bisect_right(history, last_second, key=_since)
+        return history[place - 1].host if place else None
+
+    def _note(self, node: str, since: int, host: Host) -> None:
+        history = self.histories.setdefault(node, [])
+        place = bisect_right(history, since, key=_since)
+        if place and history[place - 1].host == host:
+            return
+        first = place - 1 if place and history[place - 1].since == since else place
+        stop = place + 1 if place < len(history) and history[place].host == host else place
+        history[first:stop] = [SizePeriod(since, host)]
+        self.changed.add(node)
+
+
+def _configured(node: Node, config: Azure) -> Host | None:
+    """Where its partitions name several sizes, its number of CPUs may tell them apart."""
+    hosts = {host for queue in node.queues if (host := config.host_of(queue))}
+    if len(hosts) > 1:
+        hosts = {host for host in hosts if host.cpus == sum(node.cpus or ())}
+    return max(hosts, key=repr) if len({host.vm for host in hosts}) == 1 else None
+
+
+def _shape(node: Node) -> object:
+    gpus = sum(sum(capacity) for _, capacity in node.gpus)
+    return node.queues, sum(node.cpus or ()), sum(node.memory or ()), gpus

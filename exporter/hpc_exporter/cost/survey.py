@@ -1,0 +1,45 @@
+"""Keeps the ledger's account of the nodes up to date: their sizes, and their overloads."""
+
+from collections.abc import Iterable, Sequence
+
+from hpc_collectors.records import Job, Node
+from hpc_exporter.config.azure import Azure
+from hpc_exporter.cost.crowding import Occupancy, highest
+from hpc_exporter.cost.node_sizes import NodeSizes
+from hpc_exporter.cost.placement import place
+from hpc_exporter.ledger.fleet import Fleet
+from hpc_exporter.ledger.store import Database
+
+
+class Survey:
+    """What some runs show of their nodes. A run's cost depends on it, so this comes first."""
+
+    def __init__(self, config: Azure, sizes: NodeSizes, nodes: Iterable[Node]) -> None:
+        self.sizes = sizes
+        self.occupancy = Occupancy()
+        self._config = config
+        sizes.note_partitions(nodes, config)
+
+    def add(self, job: Job) -> None:
+        if job.started is not None and job.hosts:
+            self.sizes.note_comment(job)
+            if not isinstance(placed := place(job, self._config, self.sizes), str):
+                self.occupancy.add(job, placed)
+
+    def add_each_once(self, finished: Iterable[Job], queue: Sequence[Job]) -> None:
+        """A listing may still show a run that has ended, or all sizes of a resized job as one."""
+        listed = {job.raw_id: job for job in queue if job.started is not None}
+        for job in finished:
+            self.add(job)
+            if (same := listed.get(job.raw_id)) and (same.started or 0) < (job.ended or 0):
+                del listed[job.raw_id]
+        for job in listed.values():
+            self.add(job)
+
+    def save(self, db: Database, fleet: Fleet, since: int) -> None:
+        """Its runs were all those that lasted beyond `since`."""
+        fleet.save_sizes(db, {node: self.sizes.histories[node] for node in self.sizes.changed})
+        if found := self.occupancy.overloads(since):
+            stored = fleet.overloads(db, since)
+            merged = {node: highest(stored.get(node, []), new) for node, new in found.items()}
+            fleet.save_overloads(db, merged, since)
