@@ -19,6 +19,7 @@ clusters:
   - {name: alpha, scheduler: slurm, interval: 1s, collectors: {history: {interval: 1s}}}
 """
 THROUGH_SUDO = QUICK.replace("interval: 1s,", "interval: 1s, commands: {sstat: [sudo, -n, sstat]},")
+RELOAD_WORKED = "hpc_exporter_config_last_reload_successful"
 SUDOERS = "/etc/sudoers.d/hpc-exporter"
 GRANT = f"install -m 440 /srv/new/deploy/sudoers {SUDOERS}"
 TIGHTEN = f"""
@@ -132,9 +133,19 @@ def test_a_reload_works_and_a_rejected_one_fails_and_is_logged_as_an_error(packa
     eventually(lambda: re.search(r"ERROR .*intervall", packaged.journal("-p err")))
     assert (packaged.show("ActiveState"), packaged.show("MainPID")) == ("active", process)
     shows_the_queue(packaged, "alpha")
+    eventually(lambda: packaged.scrape().total(RELOAD_WORKED) == 0)
 
     packaged.write(CONFIG, QUICK)
+    assert "reload failed" in packaged.sh("hpc-exporter check-service", code=1)
     packaged.sh("systemctl reload hpc-exporter")
+    eventually(lambda: packaged.scrape().total(RELOAD_WORKED) == 1)
+
+
+def test_a_command_that_root_runs_first_does_not_lock_the_service_out(packaged):
+    state = "/var/lib/hpc-exporter/inner"
+    packaged.write(CONFIG, f"state_dir: {state}\n{QUICK}")
+    packaged.sh(f"hpc-exporter once; test -e {state}/ledger.sqlite; systemctl restart hpc-exporter")
+    has_counted(packaged, packaged.finish_a_job())
 
 
 def test_the_drop_in_leaves_only_the_state_folder_and_tmp_writable(packaged):
@@ -145,7 +156,7 @@ def test_the_drop_in_leaves_only_the_state_folder_and_tmp_writable(packaged):
         inside = f"nsenter -m -t {packaged.show('MainPID')} runuser -u hpc-exporter --"
         return packaged.sh(f"{inside} find {open_folders} -maxdepth 0 -writable").split()
 
-    assert "/var/spool/open" in writable()
+    assert writable() == open_folders.split()
     packaged.write(CONFIG, QUICK)
     packaged.sh(TIGHTEN)
     assert writable() == ["/tmp", "/var/lib/hpc-exporter"]
