@@ -8,8 +8,9 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
-from importlib.metadata import requires
 from pathlib import Path
+
+import tomllib
 
 from tests.support.program import eventually
 from tests.support.scrape import Scrape
@@ -133,7 +134,7 @@ def booted(folder):
 def _gather_supplies(srv):
     for name in ("old", "new", "tarball"):
         (srv / name).mkdir(parents=True)
-    needed = [line for line in requires("hpc-exporter") if "extra ==" not in line]
+    needed = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]["dependencies"]
     download = [sys.executable, "-m", "pip", "download", "-q", "--only-binary=:all:"]
     subprocess.run(
         [*download, "--python-version=3.11", "-d", srv / "wheels", "hatchling", *needed], check=True
