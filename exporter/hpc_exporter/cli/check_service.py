@@ -119,4 +119,4 @@ def _print_failure(name: str, detail: str, fix: str) -> None:
 
 
 def _print_line(status: str, name: str, detail: str) -> None:
-    print(f"  {status:<8} {name:<11} {printable(detail)}")
+    print(f"  {status:<8} {name:<14} {printable(detail)}")
