@@ -23,7 +23,7 @@ listen: "127.0.0.1:10342"
 
 #clusters:
 #  - name: alpha                  # the `cluster` label
-#    scheduler: slurm             # slurm, pbs or oar
+#    scheduler: slurm             # slurm, pbs, oar or gridengine
 #    interval: 60s
 #    timeout: 30s                 # for each command
 #    stale_after: 3m              # a failing collector's last data is withdrawn after this

@@ -49,6 +49,8 @@ class Scheduler(ABC):
     statistics: ClassVar[tuple[Statistic, ...]] = ()  # what `controller` may return
     # The statistic that counts ended jobs not yet visible to `history`, if they can be late.
     backlog_statistic: ClassVar[str | None] = None
+    # Said with advice to take fewer CPUs, when `request_options` cannot spell that out safely.
+    fewer_cpus_warning: ClassVar[str] = ""
 
     def __init__(self, tools: Tools, settings: Any = None) -> None:
         self.tools = tools

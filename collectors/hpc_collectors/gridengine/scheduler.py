@@ -25,6 +25,9 @@ class GridEngine(Scheduler):
     name = "gridengine"
     tool_names = ("qstat", "qhost", "qconf", "qquota", "qrstat", "sh")
     settings_type = GridEngineSettings
+    fewer_cpus_warning = (
+        "Limits such as h_vmem count per slot: raise them to keep their total, or the job may die."
+    )
     settings: GridEngineSettings
 
     def __init__(self, tools: Tools, settings: Any = None) -> None:

@@ -35,6 +35,14 @@ def options(scheduler: str, job: Job, request: Request) -> str | None:
     return kind.request_options(job, request) if kind else None
 
 
+def how_to_ask(scheduler: str, job: Job, request: Request) -> str:
+    """A sentence with the options, or else with what to mind in working them out; may be empty."""
+    if spelt := options(scheduler, job, request):
+        return f"Submit with: {spelt}"
+    kind = SCHEDULERS.get(scheduler)
+    return kind.fewer_cpus_warning if kind and request.cpus else ""
+
+
 def in_words(request: Request) -> str:
     parts = (
         request.cpus and count_text(request.cpus, "CPU"),

@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from hpc_collectors.records import WAITING_STATES, Job, Share
-from hpc_exporter.analysis.efficiency import time_left
+from hpc_exporter.analysis.efficiency import gpu_count, time_left
 
 
 @dataclass
 class QueueUse:
-    """Resources and GPUs cover waiting jobs too."""
+    """One user's jobs in one queue. `resources` and `gpus` cover waiting jobs too."""
 
     running: int = 0
     waiting: int = 0
@@ -18,6 +18,8 @@ class QueueUse:
     gpus: int = 0
     karma: float | None = None
     fairshare: float | None = None
+    held_resources: int = 0  # these two leave waiting jobs out
+    held_gpus: int = 0
 
 
 @dataclass
@@ -45,9 +47,12 @@ def use_by_user(jobs: Iterable[Job], shares: Iterable[Share]) -> dict[str, UserU
         queue = user.queues[job.queue]
         queue.running += job.count if job.state == "running" else 0
         queue.waiting += job.count if job.state in WAITING_STATES else 0
-        resources = job.cpus if job.resources is None else job.resources
-        queue.resources += (resources or 0) * job.count
-        queue.gpus += sum(count for _, count in job.gpus) * job.count
+        resources = (job.cpus if job.resources is None else job.resources) or 0
+        queue.resources += resources * job.count
+        queue.gpus += gpu_count(job) * job.count
+        if job.state not in WAITING_STATES:
+            queue.held_resources += resources * job.count
+            queue.held_gpus += gpu_count(job) * job.count
         queue.karma = _highest(queue.karma, job.karma)
         queue.fairshare = _highest(queue.fairshare, factors.get((job.user, job.account)))
     return users

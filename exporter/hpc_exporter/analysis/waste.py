@@ -197,5 +197,6 @@ def _is_news(verdict: Verdict, blamed: set[str]) -> bool:
 
 def _finding(job: Job, rule: str, verdict: Verdict, policy: Policy) -> Finding:
     options = sizing.options(policy.scheduler, job, verdict.request) if verdict.request else None
-    advice = f"{verdict.advice} Submit with: {options}" if options else verdict.advice
+    how = sizing.how_to_ask(policy.scheduler, job, verdict.request) if verdict.request else ""
+    advice = f"{verdict.advice} {how}" if how else verdict.advice
     return Finding(job, rule, verdict.figures, advice, verdict.request, options)

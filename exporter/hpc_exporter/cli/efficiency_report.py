@@ -74,7 +74,7 @@ def print_text(report: Report, top: int | None) -> None:
         name = job.name or f"Job {job.array_id or job.id}"
         print()
         print_wrapped(f"{name} ({count_text(suggestion.runs, 'run')} of {job.user})", hang="    ")
-        for sentence in _advice(suggestion, report.options(suggestion)):
+        for sentence in _advice(suggestion, report.cluster.scheduler):
             print_wrapped(sentence, indent="  ")
     if len(suggestions) > most:
         print(f"\n{most:,} of {len(suggestions):,} suggestions are shown; --top N sets how many.")
@@ -101,13 +101,13 @@ def as_json(report: Report, top: int | None) -> dict[str, object]:
     }
 
 
-def _advice(suggestion: Suggestion, options: str | None) -> Iterator[str]:
+def _advice(suggestion: Suggestion, scheduler: str) -> Iterator[str]:
     for count, what in ((suggestion.timeouts, "time"), (suggestion.out_of_memory, "memory")):
         if count:
             yield f"{count_text(count, 'run')} ran out of {what}."
     yield f"Ask for {sizing.in_words(suggestion.request)}."
-    if options:
-        yield f"Submit with: {options}"
+    if how := sizing.how_to_ask(scheduler, suggestion.job, suggestion.request):
+        yield how
     savings = (
         (suggestion.saved_cpu_seconds, 3600, "CPU hours"),
         (suggestion.saved_byte_seconds, 3600 * sizing.GIB, "GiB hours"),

@@ -31,7 +31,7 @@ COMMANDS = {
     "check-service": "check the systemd service, as its user and inside its sandbox",
     "files": "write the unit, example config, alert rules and dashboards to a folder",
 }
-_DESCRIPTION = "Metrics and reports on who uses, wastes and pays for a Slurm, PBS or OAR cluster."
+_DESCRIPTION = "Metrics and reports on who uses, wastes and pays for an HPC cluster."
 _EPILOG = """\
 first steps:
   hpc-exporter serve --demo    simulated clusters at http://127.0.0.1:10342

@@ -1,11 +1,15 @@
 """What the report commands share: their options, tables and JSON."""
 
 import argparse
+import csv
 import json
 import sys
 from collections.abc import Collection, Iterable, Sequence
 
+from hpc_exporter.cost_report.csv_file import as_text
 from hpc_exporter.text import printable
+
+USERS_IN_A_TABLE = 20  # unless --top says otherwise
 
 
 def add_report_options(parser: argparse.ArgumentParser) -> "argparse._MutuallyExclusiveGroup":
@@ -19,6 +23,19 @@ def add_report_options(parser: argparse.ArgumentParser) -> "argparse._MutuallyEx
 def print_json(value: object) -> None:
     json.dump(value, sys.stdout, indent=2)
     print()
+
+
+def print_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """None is an empty cell, and text stays text in a spreadsheet."""
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(header)
+    for row in rows:
+        writer.writerow(as_text(printable(c)) if isinstance(c, str) else c for c in row)
+
+
+def print_if_cut(shown: int, total: int, what: str) -> None:
+    if shown < total:
+        print(f"{shown:,} of {total:,} {what} are shown; --top N sets how many.\n")
 
 
 def print_table(

@@ -11,8 +11,8 @@ _INTRODUCTION = """\
 
 <!-- Written by `make generate` from exporter/hpc_exporter/metrics/. -->
 
-Every family also has the label `cluster`. `queue` is a Slurm partition or a PBS or OAR queue, and
-`account` a Slurm account or a PBS or OAR project. A value that is not known is absent, never 0.
+Every family also has the label `cluster`. `queue` is a partition on Slurm, and `account` is a
+project on the other schedulers. A value that is not known is absent, never 0.
 [How it counts](counting.md) defines the states and the counters.
 """
 

@@ -127,6 +127,24 @@ def test_users_plain(program, replay, lab):
     assert (bob["reserved_seconds"], zed["reserved_seconds"]) == (93_784, None)
 
 
+def test_the_users_table_tells_held_gpus_from_those_waited_for(program, replay, lab):
+    set_queue(replay, {}, {"State": "PENDING", "JobArrayID": "2_[1-2]"}, {"UserName": "=zed"})
+    _, _, bob, *rest = program.run("users", "--user", "bob,ann").stdout.splitlines()
+    assert (bob.split()[2:7], rest) == (["gpu", "1", "2", "4", "1+2"], [""])
+    assert program.run("leaderboard", "--csv", "--user", "=zed").stdout.splitlines()[1:] == [
+        "lab,1,'=zed,1,0,0,1" + ",0" * 13
+    ]
+
+
+@pytest.mark.parametrize("command", ["users", "leaderboard"])
+def test_a_large_clusters_table_is_short_and_narrow(program, replay, lab, command):
+    set_queue(replay, *({"UserName": f"user{n}", "JobID": n, "JobArrayID": n} for n in range(30)))
+    lines = program.run(command, "--queue", "gpu").stdout.splitlines()
+    assert lines[-2].startswith("20 of 3")
+    assert max(map(len, lines)) <= 80
+    assert len(json.loads(program.run(command, "--json", "--top", "25").stdout)) == 25
+
+
 @pytest.mark.parametrize("command", ["users", "leaderboard"])
 def test_names_stay_text_in_tables(program, replay, lab, command):
     set_queue(replay, {"UserName": "[/b]\x1b[2Jé"})
