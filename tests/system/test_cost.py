@@ -13,7 +13,7 @@ from pytest import approx
 from tests.support.azure import PASSWORD, MockAzure, Vm, comment, read_csv, row, usage
 from tests.support.program import eventually
 from tests.support.terminal import Terminal
-from tests.system.slurm_lab import on_one_release
+from tests.system.slurm_lab import SPARE_NODE, on_one_release
 
 # Each test has a region of its own, which tells its jobs from all others in the lab.
 SKU = "Standard_F2s_v2"
@@ -43,11 +43,12 @@ class Site:
         cluster["azure"] = {"prices_url": self.azure.prices_url, **keys}
         self.program.configure(cluster, new_series_delay="0s")
 
-    def submit(self, script, *options, cpus=2):
+    def submit(self, script, *options, cpus=2, **changes):
         """The comment is set before the job can start, so that no run is without it."""
         job = self.lab.submit(script, "-H", *options)
         self.jobs.append(job)
-        self.lab.run("scontrol", "update", f"job={job}", f"AdminComment={comment(self.vm, cpus)}")
+        text = comment(self.vm, cpus, **changes)
+        self.lab.run("scontrol", "update", f"job={job}", f"AdminComment={text}")
         self.lab.run("scontrol", "release", job)
         return job
 
@@ -169,7 +170,7 @@ def test_through_azures_faults_the_counter_ends_equal_to_the_report(site):
 
 def test_the_report_without_a_config(site):
     lab = site.lab
-    array = site.submit("sleep 2", "-a", "1-2", "-J", "=cmd|x")
+    array = site.submit("sleep 2", "-a", "1-2", "-J", "=cmd|x", cpus=64, name=SPARE_NODE)
     parts = lab.submit("sleep 600", "-n", 1, ":", "-p", "cpu", "-c", 2, "-t", 30)
     site.jobs.append(parts)
     without_comment = lab.submit("true")
@@ -177,7 +178,9 @@ def test_the_report_without_a_config(site):
     for job in (parts, resized):
         lab.wait_for(job, "RUNNING")
     for part in (0, 1):
-        lab.run("scontrol", "update", f"job={parts}+{part}", f"AdminComment={comment(site.vm)}")
+        host = lab.run("squeue", "-h", "-j", f"{parts}+{part}", "-o", "%N").strip()
+        text = comment(site.vm, name=host)
+        lab.run("scontrol", "update", f"job={parts}+{part}", f"AdminComment={text}")
     time.sleep(3)
     lab.run("scontrol", "update", f"job={resized}", "NumNodes=1")
     for job in (array, without_comment):
@@ -206,7 +209,8 @@ def test_the_report_without_a_config(site):
     rows = site.rows()
     assert {row["jobname"] for row in rows if "_" in row["jobid"]} == {"'=cmd|x"}
     for r in rows:
-        assert float(r["cost"]) == approx(int(r["elapsedraw"]) * int(r["ncpus"]) / 2)
+        vm_cpus = 64 if "_" in r["jobid"] else 2
+        assert float(r["cost"]) == approx(int(r["elapsedraw"]) * int(r["ncpus"]) / vm_cpus)
         assert r["qos"] == "normal"
     # The record after the resize starts with the job on 22.05, and at the resize on 24.11.
     before, after = lab.rows("sacct", "-XDnP", "-j", resized, "-o", "Start,End")

@@ -95,6 +95,10 @@ def test_without_the_section_there_is_no_collector_and_no_family(tmp_path):
         ("{rates: [{region: r, sku: s}]}", "per_hour"),
         ("{rates: [{region: r, sku: s, per_hour: 1}, {region: R, sku: S, per_hour: 2}]}", "twice"),
         ("{partitions: {htc: {region: r, sku: s, cpus: 0}}}", "partitions.htc.cpus"),
+        ("{partitions: {htc: {region: r, sku: s, cpus: 1, memory: 64}}}", "with a unit"),
+        ("{share: gpus}", "share"),
+        ("{only_partitions: []}", "only_partitions"),
+        ("{budgets: {physics: 0}}", "budgets"),
         ("{cyclecloud_ca_file: ca.pem, cyclecloud_insecure: true}", "exclude each other"),
     ],
 )

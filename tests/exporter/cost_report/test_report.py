@@ -1,6 +1,7 @@
 """The report's parts, on a simulated sacct. tests/system/test_cost.py runs the command itself."""
 
 import json
+import time
 from datetime import date
 
 import pytest
@@ -13,8 +14,10 @@ from hpc_collectors.azure.cyclecloud import CycleCloud, read_access
 from hpc_collectors.azure.prices import Price
 from hpc_collectors.errors import CollectionError, TooMuch
 from hpc_collectors.records import Job, Listing
+from hpc_collectors.slurm import sacct, squeue
 from hpc_collectors.slurm.report import runs_between
 from hpc_collectors.slurm.scheduler import Slurm
+from hpc_exporter.cli.main import main
 from hpc_exporter.cli.options import time_span
 from hpc_exporter.config.azure import Azure
 from hpc_exporter.config.schema import ClusterConfig
@@ -30,6 +33,7 @@ from hpc_exporter.ledger.prices import Sighting, StoredPrices
 from hpc_exporter.ledger.store import Ledger
 from tests.support.azure import F2, HB, comment, read_csv, usage
 from tests.support.replay import SHARED_SAMPLES, needs_shared_samples
+from tests.support.slurm import add_table
 
 HOUR, DAY = 3600, 86400
 T = 1_787_184_000  # 2026-08-20 UTC
@@ -137,6 +141,28 @@ def test_running_jobs_without_a_controller_are_a_failure_and_booting_ones_have_n
     jobs = [job for job, _ in runs_between(Slurm(tools), T, NOW, [], problems)]
     assert any(job.admin_comment for job in jobs)
     assert problems.failures == ["the VMs of running jobs are unknown: squeue: no controller"]
+
+
+def test_a_runaway_job_is_named_and_charged_no_more_than_its_limit(replay, tmp_path, capsys):
+    started = int(time.time()) - 2 * DAY
+    row = {"JobID": 880, "JobIDRaw": 880, "User": "ines", "Partition": "p", "State": "RUNNING"}
+    row |= {"Submit": started, "Eligible": started, "Start": started, "End": "Unknown"}
+    row |= {"ElapsedRaw": 2 * DAY, "TimelimitRaw": 60, "AllocTRES": "cpu=120,node=1"}
+    add_table(replay, "sacct", sacct, [row])
+    add_table(replay, "squeue", squeue, [])
+    azure = {"prices_url": None, "rates": [HB._asdict() | {"per_hour": 4.68}]}
+    azure["partitions"] = {"p": HB._asdict() | {"cpus": 120}}
+    cluster = {"name": "c", "scheduler": "slurm", "commands": replay.commands, "azure": azure}
+    config = tmp_path / "config.yml"
+    config.write_text(json.dumps({"clusters": [cluster], "state_dir": str(tmp_path)}))
+    first_day = time.strftime("%F", time.gmtime(started))
+    options = ["-s", first_day, "-o", str(tmp_path), "-f", "jobid,elapsedraw", "--json"]
+    replay.add("sacct", "JobID ElapsedRaw", when="-e")
+    assert main(["cost", "--config.file", str(config), *options]) == 0
+    summary = json.loads(capsys.readouterr().out)
+    assert (summary["cost"], summary["jobs"]["running"]) == (approx(4.68), 0)
+    assert [row["elapsedraw"] for row in read_csv(tmp_path / "jobs.csv")] == ["3600"]
+    assert summary["problems"][-1].endswith("`sacctmgr show runawayjobs` mends them: 880")
 
 
 def test_columns_and_an_unrounded_cost(out, pricer):
