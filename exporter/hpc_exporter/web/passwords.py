@@ -4,19 +4,20 @@ import base64
 import hmac
 import os
 import re
-import threading
+from collections import deque
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import bcrypt
 
 from hpc_exporter.config.strict_yaml import ConfigError
+from hpc_exporter.web.turns import Turns
 
 # The last character of the salt holds only two bits.
 _HASH = re.compile(r"\$2[aby]\$(\d\d)\$[./A-Za-z0-9]{21}[.Oeu][./A-Za-z0-9]{31}", re.ASCII)
 _COSTS = range(4, 17)  # at 16 one check takes seconds, and each step doubles that
 _BYTES_HASHED = 72  # tools that make hashes ignore the rest; the library refuses it
-_TURN_POLL_SECONDS = 0.05
+_REFUSALS_KEPT = 256
 
 
 class Passwords:
@@ -28,31 +29,31 @@ class Passwords:
         # An unknown user must take as long as a known one.
         self._decoy = max(self._hashes.values(), key=lambda hashed: hashed[4:6])
         self._secret = os.urandom(32)
-        self._accepted: dict[bytes, bytes] = {}  # by user, a digest of the password
-        self._turn = threading.Lock()
+        self._accepted: dict[bytes, bytes] = {}  # by user, a digest of the name and password
+        self._refused: deque[bytes] = deque(maxlen=_REFUSALS_KEPT)
+        self.turns = Turns()
 
     def accept(self, authorization: str, cut_off: Callable[[], bool]) -> bool:
-        """Guesses get one core between them, and a password that was right once needs none."""
+        """Only a name and password that are new wait for bcrypt; the verdict is remembered."""
         if (credentials := _credentials(authorization)) is None:
             return False
         user, password = credentials
-        digest = hmac.digest(self._secret, password, "sha256")
-        while not self._was_accepted(user, digest):
-            if cut_off():
-                return False
-            if self._turn.acquire(timeout=_TURN_POLL_SECONDS):
-                try:
-                    return self._was_accepted(user, digest) or self._check(user, password, digest)
-                finally:
-                    self._turn.release()
-        return True
+        digest = hmac.digest(self._secret, user + b":" + password, "sha256")
+        if (verdict := self._remembered(user, digest)) is not None:
+            return verdict
+        return self.turns.passes(lambda: self._check(user, password, digest), cut_off)
 
-    def _was_accepted(self, user: bytes, digest: bytes) -> bool:
-        return hmac.compare_digest(self._accepted.get(user, b""), digest)
+    def _remembered(self, user: bytes, digest: bytes) -> bool | None:
+        if hmac.compare_digest(self._accepted.get(user, b""), digest):
+            return True
+        return False if digest in self._refused else None
 
     def _check(self, user: bytes, password: bytes, digest: bytes) -> bool:
+        if (verdict := self._remembered(user, digest)) is not None:  # while it waited
+            return verdict
         matches = bcrypt.checkpw(password[:_BYTES_HASHED], self._hashes.get(user, self._decoy))
         if not matches or user not in self._hashes:
+            self._refused.append(digest)
             return False
         self._accepted[user] = digest
         return True

@@ -3,6 +3,7 @@
 import base64
 import codecs
 import os
+import select
 import ssl
 import threading
 from pathlib import Path
@@ -75,6 +76,44 @@ def test_guesses_do_not_hold_up_a_known_scraper(site, monkeypatch):
     assert len(checks) == 1
     release.set()
     assert [guesser.getresponse().status for guesser in guessers] == [401] * 4
+
+
+def test_a_wrong_password_is_checked_only_once(site, monkeypatch):
+    site.configure(basic_auth_users={"ann": hashed("right"), "bo": hashed("stale")})
+    site.start()
+    checked, checkpw = [], bcrypt.checkpw
+    monkeypatch.setattr(bcrypt, "checkpw", lambda *pair: checked.append(pair[0]) or checkpw(*pair))
+    assert not any(is_served(site, headers=login("ann", "stale")) for _ in range(20))
+    assert is_served(site, headers=login("bo", "stale"))
+    assert checked == [b"stale"] * 2
+
+
+def test_a_first_login_overtakes_twenty_guessers_who_cannot_come_back_before_it(site, monkeypatch):
+    site.configure(basic_auth_users={"ann": hashed("right")})
+    site.start()
+    turns = site.server.guard.protection.passwords.turns
+    checked, checkpw, may_end = [], bcrypt.checkpw, threading.Semaphore(0)
+
+    def held_check(password, hashed):
+        checked.append(password)
+        return may_end.acquire(timeout=9) and checkpw(password, hashed)
+
+    monkeypatch.setattr(bcrypt, "checkpw", held_check)
+    *guessers, ann = clients = [site.client() for _ in range(21)]
+    for number, guesser in enumerate(guessers):
+        guesser.request("GET", "/metrics", headers=login("ann", f"guess {number}"))
+    eventually(lambda: len(turns) == 20 and len(checked) == 1, 5, 0.01)
+    ann.request("GET", "/metrics", headers=login("ann", "right"))
+    eventually(lambda: len(turns) == len(clients), 5, 0.01)
+    may_end.release(2)
+    assert ann.getresponse().status == 200
+    assert checked[1] == b"right"
+
+    may_end.release(18)
+    eventually(lambda: len(checked) == 21, 5, 0.01)
+    assert select.select([guesser.sock for guesser in guessers], [], [], 0)[0] == []
+    may_end.release()
+    assert [guesser.getresponse().status for guesser in guessers] == [401] * 20
 
 
 @pytest.mark.parametrize(
