@@ -2,23 +2,54 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from hpc_collectors.records import WAITING_STATES
-from hpc_exporter.collection.snapshot import Snapshot
-from hpc_exporter.metrics import azure, efficiency, jobs, nodes
+from hpc_exporter.collection.snapshot import Snapshot, records
+from hpc_exporter.config.azure import MADE_UP_REGION
+from hpc_exporter.metrics import azure, efficiency, finished, jobs, nodes
 from hpc_exporter.metrics.exposition import Exposition
 from hpc_exporter.metrics.family import Family
 
 _TOP = 6
 _WASTED_UNITS = efficiency.UNITS[2]
+_GPU_RULES = {"idle_gpu", "low_gpu", "stranded_gpus"}
 _WITHHELD = "(text withheld under drop_labels; see the log)"
+
+
+class Allocation(NamedTuple):
+    allocated: float
+    on: float
+    powered_down: float
+
+
+class Use(NamedTuple):
+    """Seconds of CPUs or GPUs in the running jobs whose use is known, by owner."""
+
+    used: Mapping[str, float]
+    measured: Mapping[str, float]
+
+    @property
+    def overall(self) -> float | None:
+        measured = sum(self.measured.values())
+        return sum(self.used.values()) / measured if measured else None
+
+    def efficiency(self, owner: str) -> float | None:
+        measured = self.measured.get(owner)
+        return self.used.get(owner, 0) / measured if measured else None
+
+    def idle_hours(self) -> dict[str, float]:
+        return {
+            owner: max(0, measured - self.used.get(owner, 0)) / 3600
+            for owner, measured in self.measured.items()
+        }
 
 
 class Holder(NamedTuple):
     name: str
     cpus: float | None
+    gpus: float
     running: float
     waiting: float
 
@@ -26,8 +57,8 @@ class Holder(NamedTuple):
 class Waster(NamedTuple):
     name: str
     jobs_by_rule: dict[str, float]
-    cpu_efficiency: float | None
-    wasted_units: float | None
+    efficiency: float | None
+    wasted: float | None  # service units, or GPU hours
 
 
 class Collector(NamedTuple):
@@ -46,44 +77,47 @@ class Figures:
         self.anonymous = bool(snapshot.config.drop_labels)
         self.owner = "queue" if self.anonymous else "user"
         self._exposition = exposition
-        self.jobs = self._sums(jobs.QUEUE_JOBS, "state")
-        self.nodes = self._sums(nodes.NODES, "state")
-        self.cpus = self._sums(nodes.CPUS, "state")
-        self.gpus = self._sums(nodes.GPUS, "state")
-        self.cost_per_hour = self._sums(azure.COST_PER_HOUR, "currency")
-        self.unpriced_jobs = sum(self._sums(azure.UNPRICED, "reason").values())
-        self.measured = self._sums(efficiency.CPU_MEASURED, self.owner)
-        self.used = self._sums(efficiency.CPU_USED, self.owner)
+        self.jobs = self.sums(jobs.QUEUE_JOBS, "state")
+        self.nodes = self.sums(nodes.NODES, "state")
+        self.cost_per_hour = self.sums(azure.COST_PER_HOUR, "currency")
+        self.unpriced_jobs = self._total(azure.UNPRICED)
+        self.unread_history = self._total(finished.BEHIND)
+        self.cpu_use = self._use(efficiency.CPU_USED, efficiency.CPU_MEASURED)
+        self.gpu_use = Use({}, {})
+        self._wasteful = self.table(efficiency.WASTEFUL, self.owner, "rule")
+
+    def cpus(self) -> Allocation:
+        return self._allocation(nodes.CPUS, self._total(nodes.POWERED_DOWN_CPUS))
+
+    def gpus(self) -> Allocation:
+        off = (node for node in records(self.snapshot.nodes) if node.state == "powered_down")
+        return self._allocation(nodes.GPUS, sum(sum(gpus) for node in off for _, gpus in node.gpus))
+
+    def has_made_up_rates(self) -> bool:
+        config = self.snapshot.cluster.azure
+        return config is not None and any(rate.region == MADE_UP_REGION for rate in config.rates)
 
     def top_holders(self) -> list[Holder]:
-        cpus = self._table(jobs.CPUS, "state")
+        cpus, gpus = (self.table(held, self.owner, "state") for held in (jobs.CPUS, jobs.GPUS))
         holders = []
-        for name, states in self._table(jobs.JOBS, "state").items():
+        for name, states in self.table(jobs.JOBS, self.owner, "state").items():
             running = states.get("running", 0)
             waiting = sum(states.get(state, 0) for state in WAITING_STATES)
             held = cpus[name].get("running") if running else 0
-            holders.append(Holder(name, held, running, waiting))
+            holders.append(Holder(name, held, gpus[name].get("running", 0), running, waiting))
         return heapq.nsmallest(
             _TOP, holders, key=lambda h: (-(h.cpus or 0), -h.running, -h.waiting, h.name)
         )
 
     def worst_wasters(self) -> list[Waster]:
-        """Of those with a job that breaks a rule, so that `waste.ignore` holds here too."""
-        wasted = self._sums(_WASTED_UNITS, self.owner)
-        wasters = []
-        for name, rules in self._table(efficiency.WASTEFUL, "rule").items():
-            measured = self.measured.get(name)
-            ratio = self.used.get(name, 0) / measured if measured else None
-            wasters.append(Waster(name, rules, ratio, wasted.get(name)))
-        return heapq.nsmallest(_TOP, wasters, key=lambda w: (-(w.wasted_units or 0), w.name))
+        return self._wasters(self.cpu_use, self.sums(_WASTED_UNITS, self.owner), of_gpus=False)
 
-    def unavailable_nodes(self) -> list[tuple[str, str, str]]:
-        """Name, state and reason."""
-        shown = (s.labels for s in self._exposition.shown(nodes.UNAVAILABLE, self.name))
-        return sorted((s["node"], s["state"], "" if self.anonymous else s["reason"]) for s in shown)
+    def worst_gpu_wasters(self) -> list[Waster]:
+        return self._wasters(self.gpu_use, self.gpu_use.idle_hours(), of_gpus=True)
 
-    def collectors(self) -> Iterator[Collector]:
-        snapshot = self.snapshot
+    def collectors(self) -> list[Collector]:
+        """Failing ones first, then others with a remark."""
+        snapshot, collectors = self.snapshot, []
         for name, health in sorted(snapshot.health.items()):
             state, remarks = "ok", []
             if not health.up:
@@ -95,28 +129,49 @@ class Figures:
                 first = self._free_text(health.first_problem)
                 remarks.append(f"Records skipped: {skipped:,}. First: {first}")
             age = None if health.last_success is None else snapshot.now - health.last_success
-            yield Collector(name, state, age, remarks)
+            collectors.append(Collector(name, state, age, remarks))
         for name, reason in sorted(snapshot.not_applicable.items()):
-            yield Collector(name, "off", None, [self._free_text(reason)])
+            collectors.append(Collector(name, "off", None, [self._free_text(reason)]))
+        return sorted(collectors, key=lambda c: (c.state != "failing", not c.remarks))
 
     def broken_collectors(self) -> list[str]:
         return [c.name for c in self.collectors() if c.state == "failing"]
 
-    def _free_text(self, text: str) -> str:
-        """A tool's message may quote any user, account or job."""
-        return _WITHHELD if self.anonymous else text
-
-    def _sums(self, family: Family, label: str) -> dict[str, float]:
+    def sums(self, family: Family, label: str) -> dict[str, float]:
         sums: dict[str, float] = {}
         for sample in self._exposition.shown(family, self.name):
             key = sample.labels.get(label, "")  # a reload may just have dropped it
             sums[key] = sums.get(key, 0) + sample.value
         return sums
 
-    def _table(self, family: Family, column: str) -> dict[str, dict[str, float]]:
-        """A row for each owner."""
+    def table(self, family: Family, row: str, column: str) -> dict[str, dict[str, float]]:
+        """Sums by two labels. A row without samples is empty."""
         rows: dict[str, dict[str, float]] = defaultdict(dict)
         for sample in self._exposition.shown(family, self.name):
-            row, key = rows[sample.labels.get(self.owner, "")], sample.labels[column]
-            row[key] = row.get(key, 0) + sample.value
+            cells, key = rows[sample.labels.get(row, "")], sample.labels[column]
+            cells[key] = cells.get(key, 0) + sample.value
         return rows
+
+    def _total(self, family: Family) -> float:
+        return sum(sample.value for sample in self._exposition.shown(family, self.name))
+
+    def _use(self, used: Family, measured: Family) -> Use:
+        return Use(self.sums(used, self.owner), self.sums(measured, self.owner))
+
+    def _allocation(self, family: Family, powered_down: float) -> Allocation:
+        by_state = self.sums(family, "state")
+        on = max(0, sum(by_state.values()) - powered_down)
+        return Allocation(by_state.get("allocated", 0), on, powered_down)
+
+    def _wasters(self, use: Use, wasted: Mapping[str, float], of_gpus: bool) -> list[Waster]:
+        """Of those with a job that breaks a rule, so that `waste.ignore` holds here too."""
+        wasters = (
+            Waster(name, rules, use.efficiency(name), wasted.get(name))
+            for name, broken in self._wasteful.items()
+            if (rules := {r: count for r, count in broken.items() if (r in _GPU_RULES) == of_gpus})
+        )
+        return heapq.nsmallest(_TOP, wasters, key=lambda w: (-(w.wasted or 0), w.name))
+
+    def _free_text(self, text: str) -> str:
+        """A tool's message may quote any user, account or job."""
+        return _WITHHELD if self.anonymous else text

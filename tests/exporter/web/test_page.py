@@ -1,18 +1,25 @@
 import re
+import subprocess
+import sys
+import time
 from dataclasses import replace
 from html import unescape
 
 import pytest
+from msgspec.structs import replace as struct_replace
 
 from hpc_collectors.errors import CollectionError, NotApplicable
+from hpc_collectors.policies import License, Limit, QueueState, Reservation
 from hpc_collectors.records import Capacity, Identity, Job, Listing, Node
+from hpc_collectors.spans import Span
 from hpc_exporter.collection.board import Board
 from hpc_exporter.config.azure import Azure, PartitionVm, Rate
 from hpc_exporter.config.schema import ClusterConfig, Config
 from hpc_exporter.config.waste import Ignore, Waste
 from hpc_exporter.metrics.exposition import Exposition
-from hpc_exporter.web.page import Page, render
+from hpc_exporter.web.page import Page
 from hpc_exporter.web.published import Published
+from hpc_exporter.web.template import render
 
 HOUR = 3600
 MARKUP = "\"'><img src=x>&amp;"
@@ -31,9 +38,9 @@ def raising(error):
     return collect
 
 
-def board_with(jobs=None, nodes=None, name="alpha", azure=None, **config):
+def board_with(jobs=None, nodes=None, name="alpha", azure=None, listings=None, **config):
     board = Board(Config(**config), ClusterConfig(name, "slurm", azure=azure))
-    for collector, records in (("queue", jobs), ("nodes", nodes)):
+    for collector, records in {"queue": jobs, "nodes": nodes, **(listings or {})}.items():
         if records is not None:
             board.run(collector, lambda records=records: Listing(records))
     return board
@@ -53,7 +60,15 @@ def text(published):
 def troubled(user="beatrix", words="beatrix of genomics, job 770077", **config):
     """With `words` in every text that a scheduler's tools supply."""
     nodes = [Node("n1", "drained", reason=words)]
-    board = board_with([running(user, 8, 0.25)], nodes, **config)
+    listings = {
+        "reservations": [Reservation(name=f"{user}_1", kind="use", start=0, end=None)],
+        "limits": [
+            Limit(name="MaxJobs", user=user, value=1, used=1),
+            Limit(name="GrpTRESMins", account="genomics", value=1, used=1, is_budget=True),
+            Limit(name="GrpJobs", qos="long", value=1, used=1),
+        ],
+    }
+    board = board_with([running(user, 8, 0.25)], nodes, listings=listings, **config)
     skipping = Listing()
     skipping.skip("malformed", words)
     board.run("usage", raising(CollectionError(words)))
@@ -99,9 +114,86 @@ def test_cost_says_what_it_rests_on(region, basis):
 
 def test_lists_are_cut_to_the_worst():
     jobs = [running(f"u{n}", 10 + n, 0) for n in range(50)]
-    page = text(publish(board_with(jobs, [Node(f"n{n}", "down") for n in range(30)])))
+    nodes = [Node(f"n{n}", "down", reason=f"rack {n // 3}") for n in range(30)]
+    page = text(publish(board_with(jobs, nodes)))
     assert re.findall(r"\bu(\d+)", page) == [str(n) for n in range(49, 43, -1)] * 2
-    assert "and 22 more" in page
+    assert "and 12 more" in page  # six lines of three nodes each are listed
+
+
+def test_powered_down_nodes_do_not_dilute_the_headline():
+    on = Node("n0", "mixed", cpus=Capacity(14, 18, 0), gpus=(("a100", Capacity(3, 1, 0)),))
+    sizes = {"cpus": Capacity(0, 32, 0), "gpus": (("a100", Capacity(0, 4, 0)),)}
+    off = [Node(f"cloud{n}", "powered_down", **sizes) for n in range(3)]
+    page = text(publish(board_with([], [on, *off])))
+    assert "CPUs allocated 44% 14 of 32 that are on 96 powered down" in page
+    assert "GPUs allocated 75% 3 of 4 that are on 12 powered down" in page
+    assert "Unavailable" not in page
+    assert "CPUs allocated – 0 of 0 that are on 96" in text(publish(board_with([], off)))
+
+
+def test_nodes_in_trouble_are_folded_and_the_latest_come_first():
+    def out(name, state, hours, reason):
+        return Node(name, state, reason=reason, unavailable_since=int(time.time() - hours * HOUR))
+
+    nodes = [out("a1", "drained", 80, "disk"), Node("b1", "unknown"), Node("c1", "maintenance")]
+    rack = out("n", "down", 5.5, "no power")
+    nodes += [struct_replace(rack, name=f"n{n:02}") for n in range(1, 41)]
+    nodes += [Node(f"odd{n}", "down") for n in range(1, 200, 2)]
+    assert (
+        "Unavailable nodes n[01-40] down for 5 h: no power a1 drained for 3 d: disk"
+        " b1 unknown odd1 and 99 more down Collectors"
+    ) in text(publish(board_with([], nodes, max_node_series=0)))
+
+
+def test_what_is_closed_used_up_or_set_aside():
+    now = int(time.time())
+    waiting = Job("9", "9", "cy", "lab", "batch", "pending", count=3, licenses=(("ansys", 2),))
+    inside = running("ann", 8)
+    inside.reservation = "course"
+    budget = {"name": "GrpTRESMins", "resource": "cpu", "value": 1000, "is_budget": True}
+    later = {"start": now + 60 * HOUR, "end": now + 70 * HOUR}
+    listings = {
+        "queue_states": [
+            QueueState(name="batch", state="up"),
+            QueueState(name="old", state="down"),
+        ],
+        "reservations": [
+            Reservation(name="over", kind="use", start=0, end=now - 1),
+            Reservation(name="course", kind="use", start=0, end=now + 7 * HOUR // 2, cpus=32),
+            Reservation(name="cooling", kind="maintenance", hosts=("n1", "n2"), **later),
+        ],
+        "limits": [
+            Limit(account="art", used=899, **budget),
+            Limit(account="bio", used=999, **budget),
+            Limit(account="geo", used=1200, **budget),
+            Limit(name="MaxJobs", user="ann", qos="long", value=10, used=9),
+            Limit(name="MaxTRES", resource="gres/gpu", user="bo", value=0, used=0),
+        ],
+        "licenses": [
+            License(name="abaqus", used=1, reserved=0, free=1),
+            License(name="ansys", used=3, reserved=1, free=0),
+            License(name="retired", used=0, reserved=0, free=0),
+        ],
+        "runs": [Span(0, 72 * HOUR)],
+    }
+    page = text(publish(board_with([waiting, inside], listings=listings)))
+    assert (
+        "Closed queues old takes jobs, but starts none"
+        " Reservations cooling for maintenance starts in 2 d; 2 nodes"
+        " course ends in 3 h; 24 of 32 CPUs idle"
+        " Budgets nearly spent account geo 120% of GrpTRESMins cpu"
+        " account bio 99% of GrpTRESMins cpu"
+        " Limits nearly reached user ann, QOS long 90% of MaxJobs"
+        " Exhausted licences ansys none of 4 free; pending jobs want 6 Collectors"
+    ) in page
+    assert "3 d of the scheduler's history is still unread" in page
+
+
+def test_a_quiet_cluster_has_no_notices():
+    listings = {"queue_states": [QueueState(name="batch", state="up")], "runs": []}
+    published = publish(board_with([running("ann", 8, 1)], [Node("n1", "idle")], listings=listings))
+    assert 'class="notices"' not in render(published)
+    assert not re.search("GPU|unread|powered", text(published))
 
 
 def test_an_ignored_user_is_not_shamed():
@@ -144,7 +236,7 @@ def test_markup_stays_text():
     board.run("info", lambda: Identity("alpha", MARKUP))
     published = publish(board)
     assert "<img" not in render(published)
-    assert text(published).count(MARKUP) == 9
+    assert text(published).count(MARKUP) == 11
     assert text(published).count(r"\n\u202e") == 5
     assert f'title="{MARKUP}"' not in render(published)
 
@@ -158,6 +250,7 @@ def test_no_names_under_drop_labels(dropped):
     assert "Top queues Queue CPUs Running Waiting batch 8 1 0" in text(published)
     assert "batch idle CPUs ×1 25% 60" in text(published)
     assert "usage failing" in text(published)
+    assert "A reservation has no end Limits nearly reached QOS long 100% of" in text(published)
 
 
 def test_rendered_once_for_each_publication():
@@ -166,3 +259,8 @@ def test_rendered_once_for_each_publication():
     assert page.body(published) is page.body(published)
     board.run("queue", lambda: Listing([running("beatrix", 8)]))
     assert b"beatrix" in page.body(publish(board)).plain
+
+
+def test_the_server_starts_without_jinja2():
+    script = "import sys, hpc_exporter.web.server; sys.exit('jinja2' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
