@@ -5,21 +5,30 @@ records of any age open without a new format.
 """
 
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, get_args, get_origin
 
 import msgspec
-from msgspec.structs import astuple, fields
+from msgspec.structs import FieldInfo, astuple, fields
 
 from hpc_collectors.records import Job, Listing, Selection
 from hpc_exporter.ledger.schema import LONG_RUN_SECONDS
 from hpc_exporter.ledger.store import Database, Ledger, number
 
-_FIELD_COUNT = len(fields(Job))
-_TUPLE_PLACES = [place for place, field in enumerate(fields(Job)) if field.default == ()]
 _RUNS_PER_READING = 5000  # a reader holds writers off, so it lets go often
 
+
+def _stored(field: FieldInfo) -> tuple[str, Any] | tuple[str, Any, Any]:
+    """Any value is taken as it was stored, but lists become tuples again."""
+    if field.default == ():
+        has_pairs = get_origin(get_args(field.type)[0]) is tuple
+        return field.name, tuple[tuple[Any, ...], ...] if has_pairs else tuple[Any, ...], ()
+    return (field.name, Any) if field.required else (field.name, Any, field.default)
+
+
+# It passes over the values that a later release has added.
+_Record = msgspec.defstruct("_Record", map(_stored, fields(Job)), array_like=True, gc=False)
 _encode = msgspec.msgpack.Encoder().encode
-_decode = msgspec.msgpack.Decoder().decode
+_decode = msgspec.msgpack.Decoder(_Record).decode
 
 
 def add(db: Database, cluster: str, jobs: Iterable[Job], problems: Listing[Any]) -> None:
@@ -82,13 +91,4 @@ def overlapping(
 
 
 def job_of(record: bytes) -> Job:
-    values = _decode(record)
-    del values[_FIELD_COUNT:]  # a later release wrote it
-    for place in _TUPLE_PLACES:
-        if place < len(values):
-            values[place] = _frozen(values[place]) if values[place] else ()
-    return Job(*values)
-
-
-def _frozen(values: list[Any]) -> tuple[Any, ...]:
-    return tuple(map(tuple, values)) if isinstance(values[0], list) else tuple(values)
+    return Job(*astuple(_decode(record)))

@@ -43,6 +43,7 @@ def render(reports: Sequence[Report], top: int | None, is_demo: bool) -> str:
     question = reports[0].question
     return environment.get_template("page.html.j2").render(
         clusters=[_cluster(report, top or _USUAL_TOP) for report in reports],
+        month=wording.month(question),
         days=wording.days(question),
         selected=wording.selected(question),
         is_demo=is_demo,
@@ -82,7 +83,7 @@ def _cluster(report: Report, top: int) -> dict[str, Any]:
         "unused_gpus": wasted(_unused_gpu_hours),
         "payer": payer,
         "costs": {currency: cost_in(currency) for currency in sorted(total.costs)},
-        "cost_basis": wording.cost_basis(report),
+        "cost_bases": {currency: wording.cost_basis(report, currency) for currency in total.costs},
     }
 
 

@@ -117,12 +117,16 @@ def make_report(
         tally=tally,
         utilisation=_utilisation(tally, watched) if is_whole else None,
         gaps=reader.gaps,
-        problems=[*map(str, reader.gaps), *failures, *_left_out(tally, reader.problems)],
+        problems=[
+            *map(str, reader.gaps),
+            *failures,
+            *_left_out(cluster.config, tally, reader.problems),
+        ],
         failed=bool(failures) or any(gap.is_failure for gap in reader.gaps),
     )
 
 
-def _left_out(tally: Tally, unread: Listing[Job]) -> list[str]:
+def _left_out(cluster: ClusterConfig, tally: Tally, unread: Listing[Job]) -> list[str]:
     notes = []
     if skipped := unread.skipped.total():
         notes.append(
@@ -131,7 +135,7 @@ def _left_out(tally: Tally, unread: Listing[Job]) -> list[str]:
     if tally.unsized:
         jobs = count_text(tally.unsized, "job")
         notes.append(f"the hours leave out {jobs} without a known size or run time")
-    if tally.unpriced:
+    if tally.unpriced and (cluster.azure or cluster.price_per_service_unit):
         notes.append(f"the cost leaves out {count_text(tally.unpriced, 'job')} without a price")
     return notes
 

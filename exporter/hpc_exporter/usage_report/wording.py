@@ -43,6 +43,14 @@ def days(question: Question) -> str:
     return f"{first:%F} to {max(first, last):%F} ({zone})"
 
 
+def month(question: Question) -> str:
+    """Such as `August 2026`; empty unless the range is just that month."""
+    (start, end), zone = question.span, question.zone
+    first, last, after = (datetime.fromtimestamp(t, zone) for t in (start, end - 1, end))
+    is_whole = first.day == 1 and f"{first:%Y-%m}" == f"{last:%Y-%m}" != f"{after:%Y-%m}"
+    return f"{first:%B %Y}" if is_whole else ""
+
+
 def title(report: Report) -> str:
     return f"{report.cluster.name}: {days(report.question)}"
 
@@ -76,13 +84,14 @@ def utilisation(report: Report) -> str:
     return f"{text}."
 
 
-def cost_basis(report: Report) -> str:
-    """Where the cost comes from; empty if there is none."""
+def cost_basis(report: Report, currency: str) -> str:
+    """Where the cost in this currency comes from."""
+    azure, price = report.cluster.azure, report.cluster.price_per_service_unit
     sentences = []
-    if report.tally.on_azure:
+    if azure and azure.currency == currency and report.tally.has_azure_runs:
         sentences.append("The cost on Azure is an estimate, not a bill, and leaves out idle VMs.")
-    if (price := report.cluster.price_per_service_unit) and report.total.sums.costs:
-        unit = "Elsewhere a service unit" if sentences else "A service unit"
+    if price and price.currency == currency:
+        unit = "Outside Azure, a service unit" if azure else "A service unit"
         price_text = f"{price.amount:,.10f}".rstrip("0").removesuffix(".")
-        sentences.append(f"{unit} costs {price_text} {price.currency}.")
+        sentences.append(f"{unit} costs {price_text} {currency}.")
     return " ".join(sentences)
