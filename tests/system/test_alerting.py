@@ -89,6 +89,8 @@ def test_a_stopped_controller_is_reported_and_resolved(
     assert (alert["labels"]["cluster"], alert["labels"]["severity"]) == ("lab", "critical")
     assert alert["annotations"] == {
         "summary": "The exporter cannot list the jobs of lab.",
+        "description": "The scheduler may be down, and its job metrics will be withdrawn."
+        " The exporter's page shows the error.",
         "runbook_url": "/wiki/hpc#hpcschedulerunreachable",
     }
     eventually(lambda: delivered("HpcSchedulerUnreachable", "resolved"))

@@ -32,6 +32,7 @@ _SUBJECTS = ("user", "account", "partition", "node")
         "check config --lint-fatal prometheus.yml",
         "check rules --lint-fatal hpc-alerts.yml hpc-vpenso.yml",
         "test rules tests/alerts.yml",
+        "test rules tests/forecast.yml",
         "test rules tests/vpenso.yml",
     ],
 )
@@ -42,11 +43,17 @@ def test_promtool_accepts(command):
 
 
 def test_every_alert_has_a_firing_case_and_a_quiet_one_that_waits_as_long():
-    tests = yaml.safe_load((FOLDER / "tests" / "alerts.yml").read_text())["tests"]
+    files = (FOLDER / "tests" / name for name in ("alerts.yml", "forecast.yml"))
+    tests = [test for file in files for test in yaml.safe_load(file.read_text())["tests"]]
     cases = [case for test in tests for case in test["alert_rule_test"]]
     firing = {(c["alertname"], c["eval_time"]) for c in cases if c["exp_alerts"]}
     quiet = {(c["alertname"], c["eval_time"]) for c in cases if not c["exp_alerts"]}
     assert {name for name, _ in firing & quiet} == set(ALERTS)
+
+
+def test_every_alert_has_a_summary_and_a_description_of_its_own():
+    for text in ("summary", "description"):
+        assert len({alert["annotations"][text] for alert in ALERTS.values()}) == len(ALERTS)
 
 
 def test_the_runbook_has_every_alert_and_setting_as_shipped():
