@@ -4,11 +4,13 @@ import argparse
 import json
 from pathlib import Path
 
-from boards import cost, efficiency, health, overview, users
+from boards import cost, efficiency, health, limits, nodes, overview, users
 from boards.layout import build
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
 
-BOARDS = (overview.BOARD, users.BOARD, efficiency.BOARD, cost.BOARD, health.BOARD)
+BOARDS = tuple(
+    module.BOARD for module in (overview, nodes, users, limits, efficiency, cost, health)
+)
 
 
 def main() -> None:

@@ -1,6 +1,6 @@
 from boards.layout import Board
 from boards.panels import (
-    MONEY,
+    AMOUNT,
     NOTABLE_IF_ANY,
     PERCENT,
     PLAIN,
@@ -15,10 +15,16 @@ from boards.panels import (
 from boards.queries import in_range, or_zero, ratio, total
 
 _ESTIMATE = "Figures are list-price estimates for jobs alone, without idle VMs."
+_WHOLE_VMS = "Figures are list-price estimates."
 _MONTH = total("hpc_azure_cost_month_to_date")
 _DAYS_GONE = "(day_of_month() - 1 + time() % 86400 / 86400)"
 _SPENT = in_range("hpc_azure_cost_total")
 _WASTED = in_range("hpc_azure_wasted_cost_total")
+_VMS = total("hpc_azure_vm_cost_per_hour")
+_IDLE = total("hpc_azure_idle_cost_per_hour")
+_ACCOUNT = "cluster, account"
+_BUDGET = f"max by ({_ACCOUNT}) (hpc_azure_budget)"
+_OF_BUDGET = f"{total('hpc_azure_cost_month_to_date', _ACCOUNT)} / {_BUDGET}"
 _PRICING = "hpc_azure_price_per_hour and on (cluster) hpc_queue_jobs"
 _PRICE = "cluster, region, sku, spot"
 
@@ -29,34 +35,76 @@ def _spent_by(label: str, title: str) -> Panel:
         f"In the time range. {_ESTIMATE}",
         label,
         total(_SPENT, label),
-        MONEY,
+        AMOUNT,
     )
 
 
 BOARD = Board(
     "hpc-azure-cost",
     "Azure cost",
-    "What do jobs cost? (list-price estimates, without idle VMs)",
+    "Where did the money go in the time range? (list-price estimates)",
     [
+        [
+            number(
+                "Used, $currency",
+                "What jobs cost, less the unused part. Running jobs, and those whose CPU use is"
+                f" unknown, count as used. {_WHOLE_VMS}",
+                # The waste of a long job can have been paid for before the range.
+                f"clamp_min({total(_SPENT)} - ({or_zero(total(_WASTED), _SPENT)}), 0)",
+                AMOUNT,
+                ((None, "green"),),
+            ),
+            number(
+                "Allocated but unused, $currency",
+                f"Cost times 1 - CPU efficiency, of jobs that ended in the range. {_WHOLE_VMS}",
+                total(_WASTED),
+                AMOUNT,
+                ((None, "orange"),),
+            ),
+            number(
+                "Idle, $currency",
+                f"VMs, or parts of them, that were on while no job held them. {_WHOLE_VMS}",
+                total(in_range("hpc_azure_idle_cost_total")),
+                AMOUNT,
+                ((None, "blue"),),
+            ),
+        ],
+        [
+            graph(
+                "Whole VMs per hour, $currency",
+                f"VMs that are on or powering up, by whether jobs hold them. {_WHOLE_VMS}",
+                {"allocated": f"{_VMS} - {_IDLE}", "idle": _IDLE},
+                AMOUNT,
+                states=("allocated", "idle"),
+            ),
+            ranking(
+                "Idle VMs by size, $currency",
+                f"In the time range. {_WHOLE_VMS}",
+                "sku",
+                total(in_range("hpc_azure_idle_cost_total"), "sku"),
+                AMOUNT,
+            ),
+        ],
+        "What jobs cost",
         [
             number(
                 "Per hour now, $currency",
                 f"What running jobs burn. {_ESTIMATE}",
                 or_zero(total("hpc_azure_cost_per_hour"), _PRICING),
-                MONEY,
+                AMOUNT,
             ),
-            number("Month to date, $currency", f"The month is UTC's. {_ESTIMATE}", _MONTH, MONEY),
+            number("Month to date, $currency", f"The month is UTC's. {_ESTIMATE}", _MONTH, AMOUNT),
             number(
                 "Month at this pace, $currency",
                 f"Month to date, stretched over the whole month. {_ESTIMATE}",
                 f"{_MONTH} * days_in_month() / {_DAYS_GONE}",
-                MONEY,
+                AMOUNT,
             ),
             number(
                 "In the time range, $currency",
                 f"Cost accrues while a job runs. {_ESTIMATE}",
                 total(_SPENT),
-                MONEY,
+                AMOUNT,
             ),
             number(
                 "Spent on idle cores",
@@ -71,20 +119,34 @@ BOARD = Board(
                 steps=NOTABLE_IF_ANY,
             ),
         ],
+        [
+            listing(
+                "Budgets of accounts this month, $currency",
+                f"Those under `azure.budgets`. The month is UTC's. {_ESTIMATE}",
+                Column("Budget", _BUDGET, AMOUNT),
+                Column("Spent", _OF_BUDGET, PERCENT),
+                Column(
+                    "At this pace",
+                    f"{_OF_BUDGET} * scalar(days_in_month() / {_DAYS_GONE})",
+                    PERCENT,
+                ),
+                sort_by="Spent",
+            ),
+        ],
         "Over time",
         [
             graph(
                 "Cost per hour by VM size, $currency",
                 f"What running jobs burn, with spot VMs apart. {_ESTIMATE}",
                 {"{{sku}}, spot: {{spot}}": total("hpc_azure_cost_per_hour", "sku, spot")},
-                MONEY,
+                AMOUNT,
                 stacked=True,
             ),
             graph(
                 "Month to date by queue, $currency",
                 f"Starts again on the first of each month, in UTC. {_ESTIMATE}",
                 {"{{queue}}": total("hpc_azure_cost_month_to_date", "queue")},
-                MONEY,
+                AMOUNT,
                 stacked=True,
             ),
         ],
@@ -98,7 +160,7 @@ BOARD = Board(
                 f"Cost times 1 - CPU efficiency, of jobs that ended in the time range. {_ESTIMATE}",
                 "user",
                 total(_WASTED, "user"),
-                MONEY,
+                AMOUNT,
                 colour="orange",
             ),
         ],

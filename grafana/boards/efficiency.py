@@ -1,9 +1,11 @@
 from boards.layout import Board
 from boards.panels import (
+    AMOUNT,
     HIGHER_IS_BETTER,
     NOTABLE_IF_ANY,
     PERCENT,
     Column,
+    Panel,
     graph,
     listing,
     number,
@@ -11,13 +13,29 @@ from boards.panels import (
 )
 from boards.queries import in_range, or_zero, per_second, ratio, total
 
-_MEASURED = "Slurm and PBS only."  # OAR does not record what a job uses
+_MEASURED = "Not on OAR."  # which does not record what a job uses
 _CPU = ("hpc_running_cpu_used_seconds", "hpc_running_cpu_measured_seconds")
 _MEMORY = ("hpc_running_memory_used_bytes", "hpc_running_memory_measured_bytes")
+_GPU = ("hpc_running_gpu_used_seconds", "hpc_running_gpu_measured_seconds")
+_GPU_WASTED = "hpc_running_gpu_wasted_seconds"
+_GPU_KNOWN = "Needs a source of GPU use."
+_PAST_GPU = ("hpc_gpu_used_seconds_total", "hpc_gpu_measured_seconds_total")
 _PAST_CPU = ("hpc_cpu_used_seconds_total", "hpc_cpu_measured_seconds_total")
 _PAST_MEMORY = ("hpc_memory_used_byte_seconds_total", "hpc_memory_measured_byte_seconds_total")
 _USER = "cluster, user"
 _JOB = "max by (cluster, job_id, user, queue)"
+
+
+def _idle_hours(resource: str, used: str, held: str, condition: str) -> Panel:
+    return ranking(
+        f"Idle {resource} hours by user",
+        f"Held but not used, by jobs that ended in the time range. {condition}",
+        "user",
+        f"({total(in_range(held), 'user')} - {total(in_range(used), 'user')}) / 3600",
+        AMOUNT,
+        colour="orange",
+    )
+
 
 BOARD = Board(
     "hpc-efficiency",
@@ -40,14 +58,24 @@ BOARD = Board(
                 HIGHER_IS_BETTER,
             ),
             number(
+                "GPU efficiency",
+                f"Busy GPU time over GPUs times elapsed, of running jobs. {_GPU_KNOWN}",
+                ratio(*_GPU),
+                PERCENT,
+                HIGHER_IS_BETTER,
+            ),
+            number(
                 "Service units wasted",
-                f"By running jobs so far: service units times 1 - CPU efficiency. {_MEASURED}",
+                f"By running jobs so far: service units times 1 - CPU efficiency."
+                f" GPU waste is counted apart. {_MEASURED}",
                 total("hpc_service_units_wasted"),
+                AMOUNT,
             ),
             number(
                 "Wasted at the limit",
                 f"Service units, if running jobs go on like this to their limits. {_MEASURED}",
                 total("hpc_service_units_wasted_at_limit"),
+                AMOUNT,
             ),
             number(
                 "Waste findings",
@@ -68,13 +96,14 @@ BOARD = Board(
                 f"By running jobs so far. {_MEASURED}",
                 "user",
                 total("hpc_service_units_wasted", "user"),
+                AMOUNT,
                 colour="orange",
             ),
             listing(
                 "Service units and efficiency per user",
                 "Of running jobs. Where use is unknown, only the service units are shown.",
-                Column("Service units", total("hpc_service_units", _USER)),
-                Column("Wasted", total("hpc_service_units_wasted", _USER)),
+                Column("Service units", total("hpc_service_units", _USER), AMOUNT),
+                Column("Wasted", total("hpc_service_units_wasted", _USER), AMOUNT),
                 Column("CPU", ratio(*_CPU, _USER), PERCENT),
                 Column("Memory", ratio(*_MEMORY, _USER), PERCENT),
             ),
@@ -108,6 +137,54 @@ BOARD = Board(
                     "so far": total("hpc_service_units"),
                     "at the limit": total("hpc_service_units_at_limit"),
                 },
+                AMOUNT,
+            ),
+        ],
+        "Running GPU jobs",
+        [
+            number(
+                "GPU hours wasted",
+                f"Held but not used, by running jobs so far. {_GPU_KNOWN}",
+                f"{total(_GPU_WASTED)} / 3600",
+                AMOUNT,
+            ),
+            number(
+                "GPU waste findings",
+                f"Running jobs whose GPUs are idle, little used or stranded. {_GPU_KNOWN}",
+                or_zero(
+                    total('hpc_wasteful_jobs{rule=~"idle_gpu|low_gpu|stranded_gpus"}'), _GPU[1]
+                ),
+                steps=NOTABLE_IF_ANY,
+            ),
+            number(
+                "Unmeasured GPU jobs",
+                "Their mean GPU use is unknown; `hpc-exporter check` says how to get a source.",
+                or_zero(total("hpc_unmeasured_gpu_jobs")),
+            ),
+        ],
+        [
+            ranking(
+                "GPU hours wasted by user",
+                f"Held but not used, by running jobs so far. {_GPU_KNOWN}",
+                "user",
+                f"{total(_GPU_WASTED, 'user')} / 3600",
+                AMOUNT,
+                colour="orange",
+            ),
+            listing(
+                "Largest running GPU jobs",
+                f"Their mean GPU use, lowest first. {_GPU_KNOWN}",
+                Column("GPU", f"{_JOB} (hpc_job_gpu_efficiency_ratio)", PERCENT),
+                lowest_first=True,
+            ),
+            graph(
+                "GPU efficiency over time",
+                f"Used over held. A finished job counts whole when it ends. {_GPU_KNOWN}",
+                {
+                    "running jobs": ratio(*_GPU),
+                    "finished jobs": ratio(per_second(_PAST_GPU[0]), per_second(_PAST_GPU[1])),
+                },
+                PERCENT,
             ),
         ],
         "Finished jobs",
@@ -121,14 +198,8 @@ BOARD = Board(
                 },
                 PERCENT,
             ),
-            ranking(
-                "Idle CPU hours by user",
-                f"Held but not used, by jobs that ended in the time range. {_MEASURED}",
-                "user",
-                f"({total(in_range(_PAST_CPU[1]), 'user')}"
-                f" - {total(in_range(_PAST_CPU[0]), 'user')}) / 3600",
-                colour="orange",
-            ),
+            _idle_hours("CPU", *_PAST_CPU, _MEASURED),
+            _idle_hours("GPU", *_PAST_GPU, _GPU_KNOWN),
         ],
     ],
 )

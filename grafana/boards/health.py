@@ -1,5 +1,16 @@
 from boards.layout import Board
-from boards.panels import BAD_IF_ANY, NOTABLE_IF_ANY, SECONDS, Column, graph, listing, number
+from boards.panels import (
+    AMOUNT,
+    BAD_IF_ANY,
+    NOTABLE_IF_ANY,
+    SECONDS,
+    Column,
+    Panel,
+    graph,
+    listing,
+    number,
+    ranking,
+)
 from boards.queries import in_range, total
 
 _COLLECTOR = "cluster, collector"
@@ -13,6 +24,16 @@ def _slurm(**statistics: str) -> dict[str, str]:
         "{{cluster}} " + legend: f"max by (cluster) (hpc_slurm_{name})"
         for legend, name in statistics.items()
     }
+
+
+def _calls(label: str, counter: str) -> Panel:
+    return ranking(
+        f"Calls a minute by {label}",
+        "To the controller, over the last 15 minutes. Slurm only.",
+        label,
+        f"60 * {total(f'rate({counter}[15m])', label)}",
+        AMOUNT,
+    )
 
 
 BOARD = Board(
@@ -45,16 +66,30 @@ BOARD = Board(
                 total("hpc_collector_skipped_records"),
                 steps=NOTABLE_IF_ANY,
             ),
+            number(
+                "Unread history",
+                "The counters and the cost lack jobs that ended in this much time. It should fall.",
+                "max(hpc_history_unread_seconds)",
+                SECONDS,
+                NOTABLE_IF_ANY,
+            ),
+            number(
+                "Refused configs",
+                "Exporters whose last reload failed, and that go on with their old config.",
+                "sum(1 - hpc_exporter_config_last_reload_successful)",
+                steps=BAD_IF_ANY,
+            ),
         ],
         "Exporter",
         [
             listing(
                 "Collectors",
-                "Up is 1 or 0. Usage, fair share and info run less often than the rest.",
+                "Up is 1 or 0. Some, such as usage and limits, run less often than the rest.",
                 Column("Up", f"min by ({_COLLECTOR}) (hpc_collector_up)"),
                 Column("Last success", f"time() - max by ({_COLLECTOR}) ({_SUCCESS})", SECONDS),
                 Column(
-                    "Errors in range", total(in_range("hpc_collector_errors_total"), _COLLECTOR)
+                    "Errors in range",
+                    f"round({total(in_range('hpc_collector_errors_total'), _COLLECTOR)})",
                 ),
                 Column("Skipped", total("hpc_collector_skipped_records", _COLLECTOR)),
                 lowest_first=True,
@@ -79,6 +114,12 @@ BOARD = Board(
                 "Failing collectors over time",
                 "Collectors whose last run failed.",
                 {"{{cluster}}": "sum by (cluster) (1 - hpc_collector_up)"},
+            ),
+            graph(
+                "Unread history over time",
+                "It falls to 0 as the exporter catches up after a first start or an outage.",
+                {"{{cluster}}": "max by (cluster) (hpc_history_unread_seconds)"},
+                SECONDS,
             ),
         ],
         "Slurm controller",
@@ -112,6 +153,15 @@ BOARD = Board(
                 "Server threads answer requests; agent threads send messages. Slurm only.",
                 _slurm(server="server_threads", agent="agent_threads"),
             ),
+            listing(
+                "Why backfill cycles stop",
+                "Since midnight UTC or a restart. Older releases do not say. Slurm only.",
+                Column("Cycles", total("hpc_slurm_backfill_exits", "cluster, reason")),
+            ),
+        ],
+        [
+            _calls("user", "hpc_slurm_rpc_user_calls_total"),
+            _calls("type", "hpc_slurm_rpc_calls_total"),
         ],
     ],
 )

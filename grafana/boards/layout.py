@@ -13,6 +13,7 @@ from boards.queries import VARIABLES, filtered
 
 _TAG = "hpc-exporter"
 _GRID_WIDTH = 24
+_RANKING_LENGTHS = ("5", "10", "20", "50", "100")
 
 
 class Board(NamedTuple):
@@ -44,6 +45,8 @@ def build(board: Board) -> model.Dashboard:
     )
     for place, name in enumerate(variables):
         builder.with_variable(_variable(name, tuple(variables[:place])))
+    if any(_follows(panel, "top") for panel in panels):
+        builder.with_variable(_ranking_length())
     for panel in panels:
         _note_ignored(panel, variables)
     ids = count(1)
@@ -56,8 +59,9 @@ def _add_row(builder: dashboard.Dashboard, row: str | Sequence[Panel], ids: Iter
     if isinstance(row, str):
         builder.with_row(dashboard.Row(row).id(next(ids)))
     else:
-        for panel in row:
-            builder.with_panel(panel.id(next(ids)).span(_GRID_WIDTH // len(row)))
+        width, spare = divmod(_GRID_WIDTH, len(row))
+        for place, panel in enumerate(row):
+            builder.with_panel(panel.id(next(ids)).span(width + (place < spare)))
 
 
 def _variable(name: str, narrowed_by: tuple[str, ...]) -> dashboard.QueryVariable:
@@ -80,9 +84,21 @@ def _variable(name: str, narrowed_by: tuple[str, ...]) -> dashboard.QueryVariabl
     return variable.multi(True).include_all(True).all_value(".*").current(everything)
 
 
+def _ranking_length() -> dashboard.CustomVariable:
+    choices = [model.VariableOption(selected=n == "10", text=n, value=n) for n in _RANKING_LENGTHS]
+    return (
+        dashboard.CustomVariable("top")
+        .label("Top")
+        .description("How many bars a ranking has")
+        .values(",".join(_RANKING_LENGTHS))
+        .options(choices)
+        .current(next(choice for choice in choices if choice.selected))
+    )
+
+
 def _follows(panel: Panel, variable: str) -> bool:
     targets = panel.build().targets or []
-    return any(isinstance(t, Dataquery) and f'"${variable}"' in t.expr for t in targets)
+    return any(isinstance(t, Dataquery) and f"${variable}" in t.expr for t in targets)
 
 
 def _note_ignored(panel: Panel, variables: Sequence[str]) -> None:

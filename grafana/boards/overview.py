@@ -1,4 +1,5 @@
 from boards.layout import Board
+from boards.nodes import gpus_allocated
 from boards.panels import (
     BAD_IF_ANY,
     BYTES,
@@ -8,6 +9,7 @@ from boards.panels import (
     SECONDS,
     Column,
     Panel,
+    Unit,
     graph,
     listing,
     number,
@@ -20,7 +22,7 @@ _QUEUE = "cluster, queue"
 _WAITS = total(per_second("hpc_job_wait_seconds_bucket"), "le")
 
 
-def _capacity(title: str, about: str, family: str, unit: str = COUNT) -> Panel:
+def _capacity(title: str, about: str, family: str, unit: Unit = COUNT) -> Panel:
     return graph(title, about, {"{{state}}": total(family, "state")}, unit, states=Capacity._fields)
 
 
@@ -32,10 +34,14 @@ BOARD = Board(
         [
             number(
                 "CPUs allocated",
-                "Share of all CPUs that jobs hold, those of down and drained nodes included.",
-                ratio('hpc_nodes_cpus{state="allocated"}', "hpc_nodes_cpus"),
+                "Share that jobs hold. Down and drained nodes count; powered-down ones do not.",
+                ratio(
+                    'hpc_nodes_cpus{state="allocated"}',
+                    "hpc_nodes_cpus or -hpc_nodes_powered_down_cpus",
+                ),
                 PERCENT,
             ),
+            gpus_allocated(),
             number(
                 "Running jobs",
                 "Each array task counts as one job.",
@@ -93,13 +99,15 @@ BOARD = Board(
         [
             listing(
                 "Queues",
-                "Queues may share nodes, so their CPUs do not add up. OAR ties no node to a queue.",
+                "Queues may share nodes, so their CPUs do not add up. OAR ties no node to a queue."
+                " Slurm counts powered-down CPUs as idle too.",
                 Column("Pending", total('hpc_queue_jobs{state="pending"}', _QUEUE)),
                 Column("Running", total('hpc_queue_jobs{state="running"}', _QUEUE)),
                 Column(
                     "Longest wait", f"max by ({_QUEUE}) (hpc_queue_oldest_pending_seconds)", SECONDS
                 ),
                 Column("Idle CPUs", total('hpc_queue_cpus{state="idle"}', _QUEUE)),
+                Column("Powered-down CPUs", total("hpc_queue_powered_down_cpus", _QUEUE)),
             ),
             ranking(
                 "Why jobs wait",
@@ -111,10 +119,14 @@ BOARD = Board(
         ],
         "Capacity",
         [
-            _capacity("CPUs", "Each node counts once. On OAR, resources.", "hpc_nodes_cpus"),
+            _capacity(
+                "CPUs",
+                "Each node counts once, a powered-down one too. On OAR, resources.",
+                "hpc_nodes_cpus",
+            ),
             _capacity(
                 "Memory",
-                "Allocated to jobs, whether or not they use it. Slurm and PBS only.",
+                "Allocated to jobs, whether or not they use it. Not on OAR.",
                 "hpc_nodes_memory_bytes",
                 BYTES,
             ),

@@ -16,16 +16,21 @@ from boards.queries import filtered
 
 DATASOURCE = common.DataSourceRef(type_val="prometheus", uid="${datasource}")
 
-# Grafana's names for units.
-COUNT, PERCENT, SECONDS, BYTES, MONEY, PLAIN = (
-    "short",
-    "percentunit",
-    "s",
-    "bytes",
-    "locale",
-    "none",
-)
-_DECIMALS = {COUNT: 0, PERCENT: 0, MONEY: 2}
+
+class Unit(NamedTuple):
+    name: str  # Grafana's
+    decimals: int | None = None  # by default Grafana keeps about three digits
+
+
+# `locale` writes a number in full, where `short` would show 1,559 as "2 K".
+COUNT = Unit("locale", 0)  # only for what is always whole
+AMOUNT = Unit("locale", 2)
+PERCENT = Unit("percentunit", 1)
+SECONDS = Unit("s")
+BYTES = Unit("bytes")
+PLAIN = Unit("none")
+DATE = Unit("dateTimeAsIso")  # of milliseconds
+_TEXT = Unit("string")
 
 # The colour of the lowest values, then (from this value, this colour).
 Steps = tuple[tuple[float | None, str], ...]
@@ -40,11 +45,11 @@ Panel = stat.Panel | timeseries.Panel | bargauge.Panel | table.Panel
 class Column(NamedTuple):
     title: str
     expression: str
-    unit: str = COUNT
+    unit: Unit = COUNT
 
 
 def number(
-    title: str, about: str, expression: str, unit: str = COUNT, steps: Steps = NEUTRAL
+    title: str, about: str, expression: str, unit: Unit = COUNT, steps: Steps = NEUTRAL
 ) -> Panel:
     panel = (
         stat.Panel()
@@ -60,7 +65,7 @@ def graph(
     title: str,
     about: str,
     lines: Mapping[str, str],
-    unit: str = COUNT,
+    unit: Unit = COUNT,
     *,
     stacked: bool = False,
     states: Sequence[str] = (),
@@ -86,11 +91,11 @@ def graph(
 
 
 def ranking(
-    title: str, about: str, label: str, expression: str, unit: str = COUNT, colour: str = "blue"
+    title: str, about: str, label: str, expression: str, unit: Unit = COUNT, colour: str = "blue"
 ) -> Panel:
-    """The ten largest values of `label`, as bars."""
+    """The largest values of `label`, as bars; the variable `top` says how many."""
     # The label is missing under drop_labels, and on jobs without an account or a GPU type.
-    named = f'label_replace(topk(10, {expression} > 0), "{label}", "(unnamed)", "{label}", "")'
+    named = f'label_replace(topk($top, {expression} > 0), "{label}", "(unnamed)", "{label}", "")'
     panel = (
         bargauge.Panel()
         .with_target(_query(0, f"sort_desc({named})", "{{" + label + "}}").instant())
@@ -104,9 +109,12 @@ def ranking(
     return _described(panel, title, about, unit, height=9)
 
 
-def listing(title: str, about: str, *columns: Column, lowest_first: bool = False) -> Panel:
-    """A row for each set of labels, sorted by the first column, which every row must have."""
-    order = options.TableSortByFieldState().display_name(columns[0].title).desc(not lowest_first)
+def listing(
+    title: str, about: str, *columns: Column, sort_by: str = "", lowest_first: bool = False
+) -> Panel:
+    """A row for each set of labels. Every row must have the first column, the default `sort_by`."""
+    order = options.TableSortByFieldState().display_name(sort_by or columns[0].title)
+    order.desc(not lowest_first)
     hide_time = {"excludeByName": {"Time": True}}
     panel = (
         table.Panel()
@@ -122,11 +130,11 @@ def listing(title: str, about: str, *columns: Column, lowest_first: bool = False
         # Grafana leaves the letter out when only one query has data.
         field = f"/^Value #{ascii_uppercase[place]}$/" if place else "/^Value( #A)?$/"
         shown = _properties(
-            displayName=column.title, unit=column.unit, decimals=_DECIMALS.get(column.unit)
+            displayName=column.title, unit=column.unit.name, decimals=column.unit.decimals
         )
         panel.override_by_regexp(field, shown)
     # A unit for the whole table would also format labels that look like numbers: job ids.
-    return _described(panel, title, about, "string", height=9)
+    return _described(panel, title, about, _TEXT, height=9)
 
 
 def _query(place: int, expression: str, legend: str) -> prometheus.Dataquery:
@@ -141,10 +149,12 @@ def _query(place: int, expression: str, legend: str) -> prometheus.Dataquery:
     return query.interval("15m") if "$__rate_interval" in expression else query
 
 
-def _described(panel: Panel, title: str, about: str, unit: str, height: int) -> Panel:
-    if unit in _DECIMALS and not isinstance(panel, timeseries.Panel):
-        panel.decimals(_DECIMALS[unit])
-    return panel.title(title).description(about).unit(unit).height(height).datasource(DATASOURCE)
+def _described(panel: Panel, title: str, about: str, unit: Unit, height: int) -> Panel:
+    # The ticks of an axis lie between whole numbers too.
+    if unit.decimals is not None and not isinstance(panel, timeseries.Panel):
+        panel.decimals(unit.decimals)
+    panel.title(title).description(about).unit(unit.name)
+    return panel.height(height).datasource(DATASOURCE)
 
 
 def _colour_by_value(panel: Panel, steps: Steps) -> None:

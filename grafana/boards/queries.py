@@ -3,7 +3,9 @@
 import re
 
 from hpc_collectors.records import WAITING_STATES
+from hpc_exporter.metrics import allowances
 from hpc_exporter.metrics.catalog import FAMILIES
+from hpc_exporter.metrics.health import BUILD_INFO, RELOADED
 
 # In the order in which they narrow each other, with the family that lists their values.
 VARIABLES = {
@@ -15,7 +17,12 @@ VARIABLES = {
 }
 
 WAITING = '{state=~"' + "|".join(WAITING_STATES) + '"}'
-_LABELS = {family.name: ("cluster", *family.labels) for family in FAMILIES}
+_LABELS = {
+    family.name: family.labels if family in (BUILD_INFO, RELOADED) else ("cluster", *family.labels)
+    for family in FAMILIES
+}
+# The labels of a limit that do not apply are empty: that of an account binds each of its users.
+_LIMITS = {family.name for family in (allowances.USED, allowances.BUDGET, allowances.BUDGET_USED)}
 _SELECTOR = re.compile(r"\b(hpc_\w+)(?:\{([^}]*)\})?")
 
 
@@ -25,16 +32,17 @@ def filtered(expression: str, variables: tuple[str, ...] = tuple(VARIABLES)) -> 
     def narrow(selector: re.Match[str]) -> str:
         name, own = selector.groups()
         labels = _LABELS[name.removesuffix("_bucket")]
-        matchers = [_matcher(variable) for variable in variables if variable in labels]
+        matchers = [_matcher(variable, name) for variable in variables if variable in labels]
         return f"{name}{{{', '.join(filter(None, [*matchers, own]))}}}".removesuffix("{}")
 
     return _SELECTOR.sub(narrow, expression)
 
 
-def _matcher(variable: str) -> str:
+def _matcher(variable: str, family: str) -> str:
     # Amounts in two currencies must never be added, so that variable holds one value.
     operator = "=" if variable == "currency" else "=~"
-    return f'{variable}{operator}"${variable}"'
+    or_empty = "|" if family in _LIMITS and variable != "cluster" else ""
+    return f'{variable}{operator}"${variable}{or_empty}"'
 
 
 def total(selector: str, by: str = "") -> str:
@@ -57,3 +65,22 @@ def in_range(counter: str) -> str:
 
 def per_second(counter: str) -> str:
     return f"rate({counter}[$__rate_interval])"
+
+
+def hours_held(resource: str, by: str) -> str:
+    """Within the range: what finished jobs added, plus how much that of running jobs has grown."""
+    running = f"hpc_running_{resource}_allocated_seconds"
+    # While the queue cannot be read the end is unknown, so the start must not be taken off.
+    start = f"-{running} offset $__range and on (cluster) hpc_queue_jobs"
+    # The label keeps `or` from dropping a part.
+    parts = (
+        in_range(f"hpc_{resource}_allocated_seconds_total"),
+        f'label_replace({running}, "edge", "end", "", "")',
+        f'label_replace({start}, "edge", "start", "", "")',
+    )
+    return total(" or ".join(parts), by) + " / 3600"
+
+
+def beside(values: str, rows: str, on: str) -> str:
+    """Gives `values` the labels of a table's `rows`, which are 1 and have more labels than `on`."""
+    return f"({values}) * on ({on}) group_right () {rows}"

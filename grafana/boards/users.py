@@ -1,6 +1,6 @@
 from boards.layout import Board
-from boards.panels import PLAIN, SECONDS, Column, graph, listing, ranking
-from boards.queries import WAITING, in_range, total
+from boards.panels import AMOUNT, PLAIN, SECONDS, Column, Panel, graph, listing, ranking
+from boards.queries import WAITING, hours_held, total
 from hpc_collectors.records import ACTIVE_STATES, FINAL_STATES
 
 _RUNNING = '{state="running"}'
@@ -11,6 +11,17 @@ _USER_QUEUE = "cluster, user, queue"
 
 def _leaderboard(title: str, states: str = "") -> Column:
     return Column(title, total(f"hpc_leaderboard_jobs{states}", _USER))
+
+
+def _hours(resource: str, label: str) -> Panel:
+    name = resource.upper()
+    return ranking(
+        f"{name} hours by {label}",
+        f"{name}s times the hours that jobs held them in the time range, running jobs included.",
+        label,
+        hours_held(resource, label),
+        AMOUNT,
+    )
 
 
 BOARD = Board(
@@ -81,26 +92,12 @@ BOARD = Board(
                 states=ACTIVE_STATES,
             ),
         ],
-        "Jobs that ended in the time range",
+        "Use in the time range",
         [
-            ranking(
-                "CPU hours by user",
-                "CPUs times elapsed. A job counts whole when it ends.",
-                "user",
-                total(in_range("hpc_cpu_allocated_seconds_total"), "user") + " / 3600",
-            ),
-            ranking(
-                "CPU hours by account",
-                "CPUs times elapsed. A job counts whole when it ends.",
-                "account",
-                total(in_range("hpc_cpu_allocated_seconds_total"), "account") + " / 3600",
-            ),
-            ranking(
-                "GPU hours by user",
-                "GPUs times elapsed. A job counts whole when it ends.",
-                "user",
-                total(in_range("hpc_gpu_allocated_seconds_total"), "user") + " / 3600",
-            ),
+            _hours("cpu", "user"),
+            _hours("cpu", "account"),
+            _hours("gpu", "user"),
+            _hours("gpu", "account"),
         ],
         "Who goes next",
         [

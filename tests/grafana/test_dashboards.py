@@ -10,7 +10,7 @@ from itertools import product
 import pytest
 import yaml
 
-from tests.grafana.boards import BOARDS, FOLDER, colours, panels, targets, variables
+from tests.grafana.boards import BOARDS, FOLDER, colours, number_format, panels, targets
 
 each_board = pytest.mark.parametrize("board", BOARDS.values(), ids=BOARDS)
 
@@ -23,9 +23,9 @@ def test_the_json_is_what_the_source_generates(tmp_path):
     assert not stale, "run grafana/generate.py"
 
 
-def test_five_dashboards_link_to_each_other_and_keep_the_selection():
+def test_seven_dashboards_link_to_each_other_and_keep_the_selection():
     assert [board["uid"] for board in BOARDS.values()] == list(BOARDS)
-    assert len(BOARDS) == 5
+    assert len(BOARDS) == 7
     for board, other in product(BOARDS.values(), repeat=2):
         (link,) = board["links"]
         assert link["type"] == "dashboards" and set(link["tags"]) <= set(other["tags"])
@@ -59,10 +59,38 @@ def test_panels_fill_the_grid_without_overlap(board):
 @each_board
 def test_variables_are_those_in_use(board):
     used = set(re.findall(r"\$\{?([a-z]+)", json.dumps(board["panels"])))
-    assert used == {"datasource", *variables(board)}
+    assert used == {variable["name"] for variable in board["templating"]["list"]}
     assert board["templating"]["list"][0]["name"] == "datasource"
     if board["uid"] != "hpc-health":
         assert used >= {"cluster", "queue", "account", "user"}
+
+
+@each_board
+def test_the_length_of_every_ranking_is_chosen_by_the_reader(board):
+    for panel, target in targets(board):
+        lengths = re.findall(r"topk\((.*?),", target["expr"])
+        assert lengths == (["$top"] if panel["type"] == "bargauge" else [])
+    for variable in board["templating"]["list"]:
+        if variable["name"] == "top":
+            assert variable["current"]["value"] == "10"
+            assert "10" in variable["query"].split(",") and not variable.get("multi")
+
+
+@each_board
+def test_no_panel_rounds_misleadingly(board):
+    """1,559 jobs are not "2 K", 0.26 hours are not "0", and 99.6% is not "100%"."""
+    for panel, target in targets(board):
+        unit, decimals = number_format(panel, target)
+        if unit == "locale":  # written in full
+            is_whole = target["expr"].startswith("round(") or not re.search(
+                r"/|increase|rate|service_units|cost|_load", target["expr"]
+            )
+            assert is_whole or decimals in (None, 2), panel["title"]
+        elif unit == "percentunit":
+            assert decimals in (None, 1), panel["title"]
+        else:  # Grafana may scale these, and keeps about three digits unless it is told otherwise
+            assert unit in ("s", "bytes", "none", "dateTimeAsIso"), panel["title"]
+            assert decimals is None, panel["title"]
 
 
 def test_a_state_has_one_colour_and_no_two_in_a_panel_share_it():
@@ -77,7 +105,7 @@ def test_a_state_has_one_colour_and_no_two_in_a_panel_share_it():
 @each_board
 def test_no_ratio_is_averaged_or_added(board):
     for _, target in targets(board):
-        assert not re.search(r"\bavg|\bsum\b[^{]*_ratio\b", target["expr"])
+        assert not re.search(r"\bavg|\bsum\b(?!\(floor)[^{]*_ratio\b", target["expr"])
 
 
 def test_azure_panels_say_what_they_are_and_keep_to_one_currency():
@@ -85,7 +113,9 @@ def test_azure_panels_say_what_they_are_and_keep_to_one_currency():
     assert found
     for panel, target in found:
         assert "list-price estimates" in panel["description"]
-        for matchers in re.findall(r"hpc_azure_\w*(?:cost|price_)\w*(\{.*?\})?", target["expr"]):
+        for matchers in re.findall(
+            r"hpc_azure_\w*(?:cost|price_|budget)\w*(\{.*?\})?", target["expr"]
+        ):
             assert 'currency="$currency"' in matchers
 
 
@@ -96,5 +126,5 @@ def test_provisioning_agrees_with_the_docs_and_the_scrape_config():
     (provider,) = read("provisioning/dashboards/hpc-exporter.yml")["providers"]
     (source,) = read("provisioning/datasources/hpc-exporter.yml")["datasources"]
     (job,) = read("../deploy/prometheus/prometheus.yml")["scrape_configs"]
-    assert provider["options"]["path"] in (FOLDER / "../docs/dashboards.md").read_text()
+    assert provider["options"]["path"] in (FOLDER / "../docs/install.md").read_text()
     assert source["jsonData"]["timeInterval"] == job["scrape_interval"]

@@ -1,4 +1,4 @@
-"""Debian's Prometheus, on loopback."""
+"""Debian's Prometheus and VictoriaMetrics, on loopback."""
 
 import json
 import subprocess
@@ -9,25 +9,8 @@ import yaml
 from tests.support.program import eventually, free_port, http_get
 
 
-class Prometheus:
-    def __init__(self, folder, targets, scrape_config=None, **config):
-        """Scrapes each second. `scrape_config` and `config` add keys to its job and its file."""
-        folder.mkdir()
-        job = {"job_name": "hpc-exporter", "honor_labels": True}
-        job |= {"static_configs": [{"targets": list(targets)}], **(scrape_config or {})}
-        each_second = {"scrape_interval": "1s", "evaluation_interval": "1s"}
-        settings = {"global": each_second, "scrape_configs": [job], **config}
-        (folder / "prometheus.yml").write_text(yaml.safe_dump(settings))
-        address = f"127.0.0.1:{free_port()}"
-        self.url = f"http://{address}"
-        argv = ["prometheus", "--config.file=prometheus.yml", "--storage.tsdb.path=data"]
-        with (folder / "log").open("w") as log:
-            self.process = subprocess.Popen(
-                [*argv, f"--web.listen-address={address}"], cwd=folder, stderr=log
-            )
-
-    def wait_until_ready(self):
-        eventually(lambda: http_get(f"{self.url}/-/ready")[0] == 200)
+class Server:
+    """A process with Prometheus's query API."""
 
     def api(self, path, **parameters):
         status, body = http_get(f"{self.url}/api/v1/{path}?{urlencode(parameters)}")
@@ -53,3 +36,46 @@ class Prometheus:
     def stop(self):
         self.process.kill()
         self.process.wait()
+
+
+class Prometheus(Server):
+    def __init__(self, folder, targets, scrape_config=None, **config):
+        """Scrapes each second. `scrape_config` and `config` add keys to its job and its file."""
+        folder.mkdir()
+        job = {"job_name": "hpc-exporter", "honor_labels": True}
+        job |= {"static_configs": [{"targets": list(targets)}], **(scrape_config or {})}
+        each_second = {"scrape_interval": "1s", "evaluation_interval": "1s"}
+        settings = {"global": each_second, "scrape_configs": [job], **config}
+        (folder / "prometheus.yml").write_text(yaml.safe_dump(settings))
+        address = f"127.0.0.1:{free_port()}"
+        self.url = f"http://{address}"
+        argv = ["prometheus", "--config.file=prometheus.yml", "--storage.tsdb.path=data"]
+        with (folder / "log").open("w") as log:
+            self.process = subprocess.Popen(
+                [*argv, f"--web.listen-address={address}"], cwd=folder, stderr=log
+            )
+
+    def wait_until_ready(self):
+        eventually(lambda: http_get(f"{self.url}/-/ready")[0] == 200)
+
+
+class VictoriaMetrics(Server):
+    def __init__(self, folder):
+        address = f"127.0.0.1:{free_port()}"
+        self.url = f"http://{address}"
+        # By default it hides the last 30 seconds, and caches answers.
+        at_once = ["-search.latencyOffset=1s", "-search.disableCache"]
+        with (folder / "log").open("w") as log:
+            self.process = subprocess.Popen(
+                [
+                    "victoria-metrics",
+                    f"-httpListenAddr={address}",
+                    "-storageDataPath=data",
+                    *at_once,
+                ],
+                cwd=folder,
+                stderr=log,
+            )
+
+    def wait_until_ready(self):
+        eventually(lambda: http_get(f"{self.url}/health")[0] == 200)

@@ -1,17 +1,31 @@
-"""Every query of every dashboard, against real Prometheus scraping the demo."""
+"""Every query of every dashboard, against real Prometheus scraping the demo.
+
+Each Prometheus also writes to one VictoriaMetrics, as docs/prometheus.md describes.
+"""
 
 import math
 import re
 import time
 from contextlib import ExitStack
+from functools import cache
 from typing import NamedTuple
 
 import pytest
+import yaml
 
-from tests.grafana.boards import BOARDS, colours, targets, variables
-from tests.support.program import Program, eventually, free_port
+from tests.grafana.boards import (
+    BOARDS,
+    FOLDER,
+    colours,
+    fill,
+    number_format,
+    target_of,
+    targets,
+    variables,
+)
+from tests.support.program import Program, eventually, free_port, http_get
 from tests.support.scrape import Scrape
-from tests.system.prometheus import Prometheus
+from tests.system.prometheus import Prometheus, Server, VictoriaMetrics
 
 each_board = pytest.mark.parametrize("board", BOARDS.values(), ids=BOARDS)
 
@@ -20,9 +34,15 @@ each_board = pytest.mark.parametrize("board", BOARDS.values(), ids=BOARDS)
 MOMENTS = (1_748_825_700, 1_748_825_700 + 12 * 3600)  # 2 June 2025, 00:55 and 12:55 UTC
 HOLD_CLOCK = "import os, time; time.time = lambda: float(os.environ['HELD_CLOCK'])"
 
+SITES = {"alpha": [], "beta": ["user", "account"]}  # and their drop_labels
+SCHEDULERS = {"slurm": "Slurm", "pbs": "PBS", "oar": "OAR", "gridengine": "Grid Engine"}
+EVERY_SERIES = 'count({__name__=~"hpc_.*", job_id="", cluster=~"%s-.*"})'
+# Queries whose answers depend on which daemon was scraped, and when.
+BY_TIMING = r"\$__|rate\(|duration|instance"
+
 
 class Site(NamedTuple):
-    server: Prometheus
+    server: Server
     scrape: Scrape
     at: float
 
@@ -46,39 +66,63 @@ class Site(NamedTuple):
 
     def run(self, target, chosen):
         """The last value of each series, by its labels. NaN is no data."""
-        query = fill(target["expr"], chosen)
-        if target["instant"]:
-            result = self.server.api("query", query=query, time=self.at)["result"]
-        else:
-            span = {"start": self.at - 2, "end": self.at, "step": 1}
-            result = self.server.api("query_range", query=query, **span)["result"]
-        values = {
-            frozenset(series["metric"].items()): float(
-                series.get("values", [series.get("value")])[-1][1]
-            )
-            for series in result
-        }
-        return {labels: value for labels, value in values.items() if math.isfinite(value)}
+        return _answer(self.server, fill(target["expr"], chosen), target["instant"], self.at)
 
 
-def fill(text, chosen):
-    values = {"__range": "1h", "__rate_interval": "1h", **chosen}
-    return re.sub(r"\$(\w+)", lambda variable: values[variable[1]], text)
+@cache
+def _answer(server, query, instant, at):
+    if instant:
+        result = server.api("query", query=query, time=at)["result"]
+    else:
+        result = server.api("query_range", query=query, start=at - 2, end=at, step=1)["result"]
+    values = {
+        frozenset(series["metric"].items()): float(
+            series.get("values", [series.get("value")])[-1][1]
+        )
+        for series in result
+    }
+    return {labels: value for labels, value in values.items() if math.isfinite(value)}
+
+
+def _remote_write(store, name):
+    """The settings in the docs. Every demo has the same clusters, so they get the site's name."""
+    page = (FOLDER.parent / "docs" / "prometheus.md").read_text()
+    (example,) = (block for block in page.split("```") if "remote_write:" in block)
+    (writer,) = yaml.safe_load(example.removeprefix("yaml"))["remote_write"]
+    renamed = {"source_labels": ["cluster"], "regex": "demo(.*)", "target_label": "cluster"}
+    writer["write_relabel_configs"].append(renamed | {"replacement": name + "$1"})
+    return [
+        writer | {"url": f"{store.url}/api/v1/write", "queue_config": {"batch_send_deadline": "1s"}}
+    ]
 
 
 @pytest.fixture(scope="module")
-def sites(tmp_path_factory):
+def store(tmp_path_factory):
+    server = VictoriaMetrics(tmp_path_factory.mktemp("store"))
+    try:
+        server.wait_until_ready()
+        yield server
+    finally:
+        server.stop()
+
+
+@pytest.fixture(scope="module")
+def sites(tmp_path_factory, store):
     """The demo as it is, and without users and accounts."""
     with ExitStack() as stack:
         setups = []
-        for dropped in ([], ["user", "account"]):
+        for name, dropped in SITES.items():
             folder, port = tmp_path_factory.mktemp("demo"), free_port()
             (folder / "sitecustomize.py").write_text(HOLD_CLOCK)
             program = Program(folder)
             program.env |= {"PYTHONPATH": str(folder), "TZ": "UTC"}
             program.configure(drop_labels=dropped, state_dir=str(folder))
             stack.callback(program.close)
-            server = Prometheus(folder / "prometheus", [f"127.0.0.1:{port}"])
+            server = Prometheus(
+                folder / "prometheus",
+                [f"127.0.0.1:{port}"],
+                remote_write=_remote_write(store, name),
+            )
             stack.callback(server.stop)
             setups.append((program, port, server))
         for moment in MOMENTS:
@@ -87,13 +131,24 @@ def sites(tmp_path_factory):
                 program.close()
                 options = ("--demo", "--state-dir", program.folder)
                 daemon = program.serve(*options, env={"HELD_CLOCK": str(moment)}, port=port)
+                eventually(lambda d=daemon: _has_caught_up(d.scrape()))
                 scrapes.append(daemon.scrape())
             ready = time.time()
             for _, _, server in setups:
                 server.wait_until_ready()
-                eventually(lambda s=server, t=ready: s.query(f"timestamp(hpc_jobs) > {t + 1}"))
-        at = time.time()
+                eventually(lambda s=server, t=ready: s.query(f"timestamp(hpc_jobs) > {t + 3}"))
+        at = int(time.time())
+        for program, _, server in setups:
+            eventually(lambda s=server: s.query(f"timestamp(hpc_jobs) > {at + 1}"))
+            program.close()  # every query is for that moment
         yield [Site(s, scrape, at) for (*_, s), scrape in zip(setups, scrapes, strict=True)]
+
+
+def _has_caught_up(scrape):
+    unread = [
+        sample.value for sample in scrape.samples if sample.name == "hpc_history_unread_seconds"
+    ]
+    return unread == [0] * len(SCHEDULERS)
 
 
 @pytest.fixture
@@ -127,15 +182,34 @@ def test_every_query_has_data_with_one_value_selected(site, board):
             assert all(chosen.get(name, value) == value for name, value in labels), panel["title"]
 
 
-@pytest.mark.parametrize("scheduler", ["Slurm", "PBS", "OAR"])
+@pytest.mark.parametrize("scheduler", SCHEDULERS)
 def test_a_panel_is_empty_only_for_a_scheduler_that_its_description_leaves_out(site, scheduler):
+    name, wrong = SCHEDULERS[scheduler], []
     for board in (board for uid, board in BOARDS.items() if uid != "hpc-azure-cost"):
-        chosen = site.everything(board) | {"cluster": f"demo-{scheduler.lower()}"}
+        chosen = site.everything(board) | {"cluster": f"demo-{scheduler}"}
         for panel, target in targets(board):
-            if panel["type"] != "table" or target["refId"] == "A":  # a column may be blank
-                only = re.search(r"([\w ]+) only\.", panel["description"])
-                applies = not only or scheduler in only[1]
-                assert bool(site.run(target, chosen)) == applies, panel["title"]
+            about = panel["description"]
+            is_column = panel["type"] == "table" and target["refId"] != "A"  # it may be blank
+            if not is_column and "Needs " not in about:  # that depends on the site
+                only = re.search(r"([\w ]+) only\.", about)
+                applies = name in only[1] if only else f"Not on {name}." not in about
+                if bool(site.run(target, chosen)) != applies:
+                    wrong.append(panel["title"])
+    assert not wrong
+
+
+@each_board
+def test_what_is_shown_without_decimals_is_whole(site, board):
+    for panel, target in targets(board):
+        if number_format(panel, target)[1] == 0:
+            values = site.run(target, site.everything(board)).values()
+            assert all(value.is_integer() for value in values), panel["title"]
+
+
+@pytest.mark.parametrize("top", [2, 5])
+def test_a_ranking_has_the_chosen_length(site, top):
+    chosen = site.everything(BOARDS["hpc-users"]) | {"top": str(top)}
+    assert len(site.run(target_of("hpc-users", "CPU hours by user"), chosen)) == top
 
 
 @each_board
@@ -150,8 +224,7 @@ def test_a_table_has_its_first_column_in_every_row(site, board):
 @pytest.mark.parametrize("narrowed", [{}, {"user": "ada"}, {"account": "bio", "queue": "batch"}])
 def test_headlines_are_the_exporters_figures(site, narrowed):
     def shown(uid, title):
-        (target,) = (t for panel, t in targets(BOARDS[uid]) if panel["title"] == title)
-        (value,) = site.run(target, site.everything(BOARDS[uid]) | narrowed).values()
+        (value,) = site.run(target_of(uid, title), site.everything(BOARDS[uid]) | narrowed).values()
         return pytest.approx(value)
 
     def total(name, **labels):
@@ -164,8 +237,7 @@ def test_headlines_are_the_exporters_figures(site, narrowed):
 
 
 def test_an_unknown_count_is_not_shown_as_zero(site):
-    board = BOARDS["hpc-overview"]
-    (running,) = (target for panel, target in targets(board) if panel["title"] == "Running jobs")
+    board, running = BOARDS["hpc-overview"], target_of("hpc-overview", "Running jobs")
     assert list(site.run(running, site.everything(board) | {"user": "idle"}).values()) == [0]
     assert not site.run(running, site.everything(board) | {"cluster": "unread"})
 
@@ -179,8 +251,56 @@ def test_totals_survive_drop_labels(sites):
             found = private.run(target, private.everything(board))
             if not found:
                 empty.add(panel["title"])
-            # The others name people, or depend on the daemon's own timing.
-            elif not re.search(r"by \([^)]*(user|account|instance)|\$__|duration", target["expr"]):
-                expected = full._replace(at=private.at).run(target, full.everything(board))
-                assert found == pytest.approx(expected), panel["title"]
+            # The others name people, or go with the labels.
+            elif not re.search(r"by \([^)]*(user|account)|_limit_|_budget", target["expr"]):
+                expected = full.run(target, full.everything(board))
+                if "hpc_node_unavailable" in target["expr"]:  # its reason is emptied
+                    assert sorted(found.values()) == sorted(expected.values()), panel["title"]
+                elif not re.search(BY_TIMING, target["expr"]):
+                    assert found == pytest.approx(expected), panel["title"]
     assert empty == {"Fair share", "Karma", "Largest running jobs"}
+
+
+@pytest.fixture(scope="module")
+def central(sites, store):
+    """The store, once it has all that both sites had at their moment."""
+    at = sites[0].at
+
+    def has_everything():
+        assert http_get(f"{store.url}/internal/force_flush")[0] == 200
+        for name, site in zip(SITES, sites, strict=True):
+            sent = site.server.api("query", query=EVERY_SERIES % "demo", time=at)["result"]
+            stored = store.api("query", query=EVERY_SERIES % name, time=at)["result"]
+            assert [s["value"][1] for s in stored] == [s["value"][1] for s in sent]
+
+    eventually(has_everything, pause=0.5)
+    return Site(store, None, at)
+
+
+@each_board
+def test_one_store_answers_for_each_site_as_its_own_prometheus_does(sites, central, board):
+    for name, site in zip(SITES, sites, strict=True):
+        chosen = site.everything(board)
+        for panel, target in targets(board):
+            found = central.run(target, chosen | {"cluster": f"{name}-.*"})
+            expected = site.run(target, chosen)
+            if "job_id" in target["expr"]:  # those series stay at the site
+                assert not found
+            elif re.search(BY_TIMING + "|topk", target["expr"]):  # which of equals is kept varies
+                assert found or not expected, panel["title"]
+            else:
+                as_at_site = {
+                    frozenset((k, v.replace(f"{name}-", "demo-")) for k, v in labels): value
+                    for labels, value in found.items()
+                }
+                assert as_at_site == pytest.approx(expected), panel["title"]
+
+
+def test_one_store_adds_up_the_sites(sites, central):
+    board = BOARDS["hpc-overview"]
+    clusters = central.options(variables(board)["cluster"], {})
+    assert set(clusters) == {f"{name}-{kind}" for name in SITES for kind in SCHEDULERS}
+    (shown,) = central.run(
+        target_of("hpc-overview", "Running jobs"), central.everything(board)
+    ).values()
+    assert shown == sum(site.scrape.total("hpc_jobs", state="running") for site in sites) > 0
