@@ -177,6 +177,8 @@ def test_a_measured_job_without_an_elapsed_time_is_left_alone():
 
 def test_advice_ends_with_the_schedulers_own_options(monkeypatch):
     class Ours:
+        fewer_cpus_warning = ""
+
         @staticmethod
         def request_options(job, request):
             return f"-c {request.cpus}" if job.nodes == 1 else None

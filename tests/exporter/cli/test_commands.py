@@ -130,7 +130,7 @@ def test_users_plain(program, replay, lab):
 def test_the_users_table_tells_held_gpus_from_those_waited_for(program, replay, lab):
     set_queue(replay, {}, {"State": "PENDING", "JobArrayID": "2_[1-2]"}, {"UserName": "=zed"})
     _, _, bob, *rest = program.run("users", "--user", "bob,ann").stdout.splitlines()
-    assert (bob.split()[2:7], rest) == (["gpu", "1", "2", "4", "1+2"], [""])
+    assert (bob.split()[3:8], rest) == (["gpu", "1", "2", "4", "1+2"], [""])
     assert program.run("leaderboard", "--csv", "--user", "=zed").stdout.splitlines()[1:] == [
         "lab,1,'=zed,1,0,0,1" + ",0" * 13
     ]
