@@ -9,6 +9,7 @@ import time
 import pytest
 
 from hpc_exporter import limits
+from hpc_exporter.metrics.compressed import Body
 from hpc_exporter.web import connections
 from tests.support.program import eventually
 
@@ -52,9 +53,8 @@ def is_closed(sock):
 
 
 def publish_much(site):
-    site.published = site.published._replace(
-        body=site.published.body._replace(plain=MORE_THAN_SOCKETS_BUFFER)
-    )
+    body = Body(MORE_THAN_SOCKETS_BUFFER, site.published.body.gzipped)
+    site.published = site.published._replace(body=body)
 
 
 def test_the_oldest_silent_clients_make_way(site, tls):
