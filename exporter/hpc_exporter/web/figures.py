@@ -83,7 +83,7 @@ class Figures:
         self.unpriced_jobs = self._total(azure.UNPRICED)
         self.unread_history = self._total(finished.BEHIND)
         self.cpu_use = self._use(efficiency.CPU_USED, efficiency.CPU_MEASURED)
-        self.gpu_use = Use({}, {})
+        self.gpu_use = self._use(efficiency.GPU_USED, efficiency.GPU_MEASURED)
         self._wasteful = self.table(efficiency.WASTEFUL, self.owner, "rule")
 
     def cpus(self) -> Allocation:

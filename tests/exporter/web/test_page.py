@@ -131,6 +131,22 @@ def test_powered_down_nodes_do_not_dilute_the_headline():
     assert "CPUs allocated – 0 of 0 that are on 96" in text(publish(board_with([], off)))
 
 
+def test_gpu_waste_is_listed_apart():
+    def on_gpus(user, gpus, busy):
+        job = running(user, 8, 1, job_id=user)
+        job.gpus = (("a100", gpus),)
+        job.gpu_used = None if busy is None else busy * gpus * 10 * HOUR
+        return job
+
+    jobs = [on_gpus("ann", 4, 0.05), on_gpus("bo", 2, 0), on_gpus("cy", 2, 0.9)]
+    page = text(publish(board_with([*jobs, on_gpus("unmeasured", 8, None)])))
+    assert "GPU efficiency 25%" in page  # (0.2 + 0 + 1.8) / 8
+    assert (
+        "Worst waste User Jobs with GPU use Idle GPU hours"
+        " ann low GPU use ×1 5% 38 bo idle GPUs ×1 0% 20 Collectors"
+    ) in page
+
+
 def test_nodes_in_trouble_are_folded_and_the_latest_come_first():
     def out(name, state, hours, reason):
         return Node(name, state, reason=reason, unavailable_since=int(time.time() - hours * HOUR))
