@@ -37,7 +37,7 @@ def bundle(open_folder):
 
 def test_the_wheel_gives_metrics_that_promtool_accepts(program_as):
     scrape = program_as("nobody").once("--demo")
-    assert scrape.total("hpc_cluster_info") == 3
+    assert scrape.total("hpc_cluster_info") == 4
     checked = subprocess.run(
         ["promtool", "check", "metrics"], input=scrape.text, capture_output=True, text=True
     )

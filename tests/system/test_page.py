@@ -101,7 +101,7 @@ def test_the_demo_in_light_and_dark(browser, program_as):
     daemon = program_as("nobody").serve("--demo")
     assert_readable(browser, daemon.url)
     assert browser.each("h2") == ["demo-slurm", "demo-pbs", "demo-oar", "demo-gridengine"]
-    assert browser.each(".verdict") == ["All collectors work"] * 3
+    assert browser.each(".verdict") == ["All collectors work"] * 4
     assert [http_get(link)[0] for link in browser.each("a", "e.href")] == [200] * 3
 
     def cost_agrees():

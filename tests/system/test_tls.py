@@ -76,7 +76,7 @@ def test_only_the_right_certificate_with_the_right_password_scrapes(secured, pro
     server = prometheus(scrape_configs=[secured.job("right"), *refused])
     expected = {"right": 1} | {job["job_name"]: 0 for job in refused}
     eventually(lambda: server.by("up", "job") == expected)
-    eventually(lambda: server.by("count by (job) (hpc_cluster_info)", "job") == {"right": 3})
+    eventually(lambda: server.by("count by (job) (hpc_cluster_info)", "job") == {"right": 4})
     errors = {t["labels"]["job"]: t["lastError"] for t in server.api("targets")["activeTargets"]}
     assert "401 Unauthorized" in errors["wrong password"]
     assert not re.search("Traceback|ERROR|WARNING", secured.daemon.log)
@@ -102,7 +102,7 @@ def test_a_renewed_certificate_needs_no_restart(secured, prometheus):
 
 def test_silent_clients_neither_stop_scrapes_nor_pile_up(secured, prometheus):
     server = prometheus(scrape_configs=[secured.job("right") | {"scrape_interval": "2s"}])
-    eventually(lambda: server.value("count(hpc_cluster_info)") == 3)
+    eventually(lambda: server.value("count(hpc_cluster_info)") == 4)
     before = secured.threads()
     slack = 20  # the timers' pool starts its threads as it needs them
     with ExitStack() as stack:
