@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 
 PACKAGED := $(shell find README.md pyproject.toml collectors exporter deploy docs grafana \
-	-name __pycache__ -prune -o -print)
+	-name __pycache__ -prune -o -type f -print)
 
 .PHONY: demo test test-pythons test-system lint format generate bench dist lock
 
