@@ -101,6 +101,9 @@ class Job(Struct, gc=False):
     gpu_used: float | None = None  # busy GPU seconds: from a mean over time, never from a peak
     gpu_idle_for: int | None = None  # how long all its GPUs had then been idle without a break
     tasks: int | None = None  # how many processes share its CPUs, as in an MPI job
+    gpu_memory_used: int | None = None  # the peak, over all its GPUs
+    gpu_busy: float | None = None  # the share of its GPUs that was busy at the last sample
+    gpu_is_idle: bool | None = None  # whether that sample proves all of them idle
     request_form: str = ""  # what `request_options` must know of the site, in the scheduler's code
 
     @property
@@ -116,10 +119,24 @@ class Usage(Struct, gc=False):
     elapsed: int
     cpu_used: float | None
     memory_used: int | None
+    # As in Job.
+    gpu_used: float | None = None
+    gpu_idle_for: int | None = None
+    gpu_memory_used: int | None = None
+    gpu_busy: float | None = None
+    gpu_is_idle: bool | None = None
 
     def applied_to(self, job: Job) -> Job:
         return replace(
-            job, cpu_used=self.cpu_used, memory_used=self.memory_used, sampled_at=self.elapsed
+            job,
+            cpu_used=self.cpu_used,
+            memory_used=self.memory_used,
+            sampled_at=self.elapsed,
+            gpu_used=self.gpu_used,
+            gpu_idle_for=self.gpu_idle_for,
+            gpu_memory_used=self.gpu_memory_used,
+            gpu_busy=self.gpu_busy,
+            gpu_is_idle=self.gpu_is_idle,
         )
 
 

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 from hpc_collectors.errors import CommandFailed, NotApplicable, TooMuch
 from hpc_collectors.records import Job, Listing, Usage
 from hpc_collectors.slurm import sacct, site, sstat
+from hpc_collectors.slurm.gpus import GpuReader
+from hpc_collectors.slurm.sacct import Run
 from hpc_collectors.slurm.sstat import LiveStep
-from hpc_collectors.slurm.steps import Step
 from hpc_collectors.slurm.table import Table
 from hpc_collectors.tools import Output, Parsed
 
@@ -23,11 +24,6 @@ _MAX_TIMEOUTS = 2  # one may be a hung node; more would only add to a slow contr
 LiveSteps = Mapping[str, list[LiveStep]]
 
 
-class Run(NamedTuple):
-    job: Job
-    steps: list[Step]
-
-
 class Runner(Protocol):
     def __call__(
         self, tool: str, args: Sequence[str], parse: Callable[[Output], Parsed]
@@ -35,8 +31,9 @@ class Runner(Protocol):
 
 
 class Meter:
-    def __init__(self, run: Runner) -> None:
+    def __init__(self, run: Runner, gpus: GpuReader) -> None:
         self._run = run
+        self._gpus = gpus
 
     def usage(self, jobs: Sequence[Job], age: float) -> Listing[Usage]:
         listing: Listing[Usage] = Listing()
@@ -52,7 +49,7 @@ class Meter:
                 if len(errors) == _MAX_TIMEOUTS:
                     break
             else:
-                listing.records += usages(batch, age, live, runs)
+                listing.records += self.usages(batch, age, live, runs)
         if errors and not listing.records:
             raise errors[0]
         listing.failures += map(str, errors)
@@ -64,9 +61,13 @@ class Meter:
         args = ["-a", "--local", "--noconvert", *options, "-j", job_ids, *table.sacct_options()]
 
         def parse(output: Output) -> list[Run]:
-            return [Run(*run) for run in sacct.parse_runs(table, output, listing)]
+            return list(sacct.parse_runs(table, output, listing))
 
-        return self._run("sacct", args, parse)
+        runs = self._run("sacct", args, parse)
+        for run in runs:
+            if run.job.ended:
+                self._gpus.read_ended(run)
+        return runs
 
     def live_steps(self, jobs: Sequence[Job], listing: Listing[Any]) -> LiveSteps:
         def parse(output: Output) -> tuple[LiveSteps, str]:
@@ -90,18 +91,20 @@ class Meter:
             self._run("scontrol", ["show", "config"], site.parse_settings)  # raises in an outage
         return steps
 
-
-def usages(jobs: Sequence[Job], age: float, live: LiveSteps, runs: Sequence[Run]) -> list[Usage]:
-    recorded = {(run.job.raw_id, run.job.submitted): run for run in runs}
-    found = []
-    for job in jobs:
-        # A run that accounting has not heard of may have lost steps.
-        if run := recorded.get((job.raw_id, job.submitted)):
-            elapsed = run.job.elapsed or (job.elapsed or 0) + round(age)
-            live_steps = live.get(job.raw_id) or live.get(job.id, [])
-            if usage := sstat.combine(job, elapsed, live_steps, run.steps):
-                found.append(usage)
-    return found
+    def usages(
+        self, jobs: Sequence[Job], age: float, live: LiveSteps, runs: Sequence[Run]
+    ) -> list[Usage]:
+        recorded = {(run.job.raw_id, run.job.submitted): run for run in runs}
+        found = []
+        for job in jobs:
+            # A run that accounting has not heard of may have lost steps.
+            if run := recorded.get((job.raw_id, job.submitted)):
+                elapsed = run.job.elapsed or (job.elapsed or 0) + round(age)
+                live_steps = live.get(job.raw_id) or live.get(job.id, [])
+                if usage := sstat.combine(job, elapsed, live_steps, run.steps):
+                    self._gpus.read_running(job, usage, live_steps, run)
+                    found.append(usage)
+        return found
 
 
 def _own_status() -> str:

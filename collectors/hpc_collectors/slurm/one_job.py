@@ -6,7 +6,8 @@ from contextlib import suppress
 
 from hpc_collectors.errors import CollectionError, CommandFailed, NotApplicable, UnknownJob
 from hpc_collectors.records import Job, Listing, Usage
-from hpc_collectors.slurm.meter import JOBS_PER_CALL, LiveSteps, Meter, Run, usages
+from hpc_collectors.slurm.meter import JOBS_PER_CALL, LiveSteps, Meter
+from hpc_collectors.slurm.sacct import Run
 
 # The tools take 0 for all jobs, wrap larger numbers round, and squeue crashes on a huge task id.
 _JOB_ID = re.compile(r"0*([1-9]\d{0,9})(?:_\d{1,7}|\+(\d{1,3}))?", re.ASCII)
@@ -42,7 +43,7 @@ def find_job(
             raise
         jobs = listed
     else:
-        jobs = _merge(listed, runs, usages(running, 0, live, runs))
+        jobs = _merge(listed, runs, meter.usages(running, 0, live, runs))
     if not jobs:
         raise UnknownJob(f"Slurm knows no job {job_id}")
     return jobs
@@ -58,7 +59,7 @@ def _of_latest_submission(runs: Sequence[Run], listed: Sequence[Job]) -> list[Ru
         return []
     known = min(listed, key=lambda job: job.submitted or 0) if listed else runs[-1].job
     since = known.submitted or 0
-    for job, _ in reversed(runs):
+    for job in (run.job for run in reversed(runs)):
         last_seen = job.ended or job.submitted or 0
         if job.user == known.user and last_seen >= since - _REQUEUE_SECONDS:
             since = min(since, job.submitted or 0)
@@ -66,14 +67,14 @@ def _of_latest_submission(runs: Sequence[Run], listed: Sequence[Job]) -> list[Ru
 
 
 def _merge(listed: Sequence[Job], runs: Sequence[Run], measured: Sequence[Usage]) -> list[Job]:
-    latest = {run.raw_id: run for run, _ in runs}
+    latest = {run.job.raw_id: run.job for run in runs}
     jobs = {raw_id: run for raw_id, run in latest.items() if run.ended or not listed}
     for run in jobs.values():
         if not run.ended:  # the controller has forgotten it, and accounting missed its end
             run.state, run.runaway = "unknown", True
     settled = {
         (run.raw_id, run.submitted)
-        for run, steps in runs
+        for run, steps, _ in runs
         if run.ended and not run.provisional and all(step.ended for step in steps)
     }
     used = {usage.run: usage for usage in measured}

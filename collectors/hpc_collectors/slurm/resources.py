@@ -12,6 +12,9 @@ from hpc_collectors.units import parse_count, parse_size
 
 MIB = 1 << 20
 
+# A device that cannot tell gives the largest number of 32 or 64 bits.
+_UNSUPPORTED_PERCENT, _UNSUPPORTED_BYTES = 1 << 28, 1 << 60
+
 _BRACKETS = re.compile(r"\((?!null\))[^)]*\)")
 _GRES_COUNT = re.compile(r"\d+[KMG]?", re.ASCII)
 _GPU_SHARE = re.compile(r"(?:^|,)(?:gres[/:])?((?:shard|mps)(?:[:=][^,]*)?)(?=,|$)")
@@ -29,6 +32,13 @@ class Resources(NamedTuple):
     shares_gpu: bool
     billing: float | None
     licenses: Licenses  # only those in AccountingStorageTRES
+
+
+class GpuFigures(NamedTuple):
+    """A step's sample or peak, whose meaning gpus.py knows."""
+
+    percent: int | None  # None where the device cannot tell
+    memory: int
 
 
 @lru_cache(maxsize=8192)
@@ -141,6 +151,20 @@ def parse_requested_memory(text: str, cpus: int | None, nodes: int | None) -> in
     size = parse_size(text.rstrip("cn"), MIB) * factor if text and factor else 0
     # A job that has outlived a restart of slurmctld can show 2^64 MiB.
     return size if 0 < size < 2**63 else None
+
+
+def parse_gpu_figures(tres_usage: str) -> GpuFigures | None:
+    """None unless a TRESUsageIn field has both, and they can be read."""
+    if "gres/gpuutil=" not in tres_usage:
+        return None
+    try:
+        percent = parse_size(usage_entry(tres_usage, "gres/gpuutil") or "")
+        memory = parse_size(usage_entry(tres_usage, "gres/gpumem") or "")
+    except ValueError:  # the step's other figures still hold
+        return None
+    if memory >= _UNSUPPORTED_BYTES:
+        return None
+    return GpuFigures(percent if percent < _UNSUPPORTED_PERCENT else None, memory)
 
 
 def usage_entry(tres_usage: str, key: str) -> str | None:

@@ -3,15 +3,21 @@
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from sys import intern
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import Struct, field
 
 from hpc_collectors.records import Job, Listing
-from hpc_collectors.slurm import values
+from hpc_collectors.slurm import jobstats, values
 from hpc_collectors.slurm.hostlist import parse_hosts
 from hpc_collectors.slurm.layout import fit_to_nodes
-from hpc_collectors.slurm.resources import parse_requested_memory, parse_tres, usage_entry
+from hpc_collectors.slurm.resources import (
+    GpuFigures,
+    parse_gpu_figures,
+    parse_requested_memory,
+    parse_tres,
+    usage_entry,
+)
 from hpc_collectors.slurm.steps import Step, has_gap, peak_memory
 from hpc_collectors.slurm.table import Table
 from hpc_collectors.slurm.values import parse_name, parse_optional_count, parse_time
@@ -47,6 +53,12 @@ class Row(Struct, gc=False):
     requested_cpus: str = field(name="ReqCPUS")
 
 
+class Run(NamedTuple):
+    job: Job
+    steps: list[Step]
+    gpu_peaks: dict[str, GpuFigures]  # of the steps that have ended, by name
+
+
 FIELDS: tuple[str, ...] = Row.__struct_encode_fields__
 # RS: resizing a job closes one record and opens another.
 ENDED_STATES = "CD,F,CA,TO,OOM,NF,PR,DL,BF,RQ,RS"
@@ -55,35 +67,39 @@ ENDED_STATES = "CD,F,CA,TO,OOM,NF,PR,DL,BF,RQ,RS"
 _NEGLIGIBLE = 0.05
 
 
-def parse_ended(table: Table, chunks: Iterable[bytes]) -> Listing[Job]:
+def parse_ended(
+    table: Table, chunks: Iterable[bytes], gpu_runs: list[Run] | None = None
+) -> Listing[Job]:
+    """The runs that have GPU figures are also added to `gpu_runs`, for gpus.py to judge."""
     listing: Listing[Job] = Listing()
-    for job, _ in parse_runs(table, chunks, listing):
-        if job.ended is not None:
-            listing.add(job)
+    for run in parse_runs(table, chunks, listing):
+        if run.job.ended is not None:
+            listing.add(run.job)
+            if run.gpu_peaks and gpu_runs is not None:
+                gpu_runs.append(run)
     return listing.checked()
 
 
-def parse_runs(
-    table: Table, chunks: Iterable[bytes], listing: Listing[Any]
-) -> Iterator[tuple[Job, list[Step]]]:
+def parse_runs(table: Table, chunks: Iterable[bytes], listing: Listing[Any]) -> Iterator[Run]:
     """Each run with the steps that follow its row. Rows that fail are counted in `listing`."""
-    job: Job | None = None
-    steps: list[Step] = []
+    run: Run | None = None
     for cells in table.rows(chunks, listing):
         row = Row(*cells)
         raw_id, is_step, step_name = row.raw_id.partition(".")
         try:
             if not is_step:
-                if job:
-                    yield _with_steps(job, steps), steps
-                job, steps = None, []  # should this row fail, its steps belong to nothing
-                job = _job(row)
-            elif job and job.raw_id == raw_id:
-                steps.append(_step(step_name, row))
+                if run:
+                    yield _with_steps(run)
+                run = None  # should this row fail, its steps belong to nothing
+                run = Run(_job(row), [], {})
+            elif run and run.job.raw_id == raw_id:
+                run.steps.append(_step(step_name, row))
+                if run.job.gpus and (peak := parse_gpu_figures(row.usage)):
+                    run.gpu_peaks[step_name] = peak
         except ValueError as error:
             listing.skip("bad_value", f"job {row.job_id[:40]}: {error}")
-    if job:
-        yield _with_steps(job, steps), steps
+    if run:
+        yield _with_steps(run)
 
 
 def parse_job(cells: list[str]) -> Job:
@@ -139,6 +155,11 @@ def _job(row: Row) -> Job:
         # The record after a resize repeats the start and the seconds of the one before it.
         job.elapsed = job.elapsed and max(0, job.elapsed - (job.submitted - job.started))
         job.started = job.eligible = job.submitted
+    if row.comment.startswith(jobstats.PREFIX):
+        job.admin_comment = ""  # it has replaced any that named a VM
+        if ended and job.gpus and job.elapsed:
+            busy = jobstats.busy_gpus(row.comment, sum(count for _, count in job.gpus))
+            job.gpu_used = None if busy is None else busy * job.elapsed
     return job
 
 
@@ -170,23 +191,24 @@ def _cpu_of_step(row: Row) -> float | None:
     return total or None
 
 
-def _with_steps(job: Job, steps: list[Step]) -> Job:
+def _with_steps(run: Run) -> Run:
+    job, steps = run.job, run.steps
     if not steps:
-        return job
+        return run
     names = [step.name for step in steps]
     job.interactive = "batch" not in names and "+" not in job.id and not job.array_id
     most_tasks = max((step.tasks for step in steps if step.name.isdecimal()), default=1)
     job.tasks = most_tasks if most_tasks > 1 else None  # mpirun leaves no trace of its tasks
     if not job.ended:
-        return job
+        return run
     if has_gap(job.id, names) or lacks_figures(steps, job.elapsed):
         job.cpu_used = None
-        return job
+        return run
     summed = sum(step.cpu_used or 0 for step in steps)
     if summed >= (job.cpu_used or 0) + 1:
         job.cpu_used = summed
     job.memory_used = peak_memory(steps, job.memory)
-    return job
+    return run
 
 
 def lacks_figures(steps: Iterable[Step], elapsed: int | None) -> bool:

@@ -33,6 +33,7 @@ from hpc_collectors.scheduler import Scheduler, Settings, Statistics
 from hpc_collectors.slurm import (
     account_shares,
     assoc_mgr,
+    gpus,
     licenses,
     options,
     partitions,
@@ -43,7 +44,7 @@ from hpc_collectors.slurm import (
     sshare,
 )
 from hpc_collectors.slurm.access import NO_ACCOUNTING, has_word, hidden
-from hpc_collectors.slurm.inventory import Inventory
+from hpc_collectors.slurm.inventory import Inventory, Remembered
 from hpc_collectors.slurm.meter import SSTAT_CURE, Meter
 from hpc_collectors.slurm.one_job import find_job
 from hpc_collectors.slurm.table import Table
@@ -73,6 +74,7 @@ _PLAIN_NAME = re.compile(r"\w[\w.@$+-]*")
 
 class SlurmSettings(Settings, frozen=True):
     usage_budget: Annotated[int, Meta(ge=1, le=10_000)] = 200  # jobs per cycle that sstat is asked
+    gpu_vendor: gpus.Vendor | None = None
 
 
 class Slurm(Scheduler):
@@ -89,6 +91,7 @@ class Slurm(Scheduler):
     def __init__(self, tools: Tools, settings: Any = None) -> None:
         super().__init__(tools, settings)
         self._inventory = Inventory(self.run)
+        self._has_mig = Remembered(lambda: gpus.nodes_with_mig(self.nodes().records))
 
     @property
     def collectors(self) -> tuple[str, ...]:
@@ -200,12 +203,16 @@ class Slurm(Scheduler):
         user = self.tools.runs_as("sstat")
         if user and not site.is_privileged(settings, user):
             raise NotApplicable(f"sstat shows other users' jobs only to SlurmUser; {SSTAT_CURE}")
-        return self._meter.usage(jobs[: self.settings.usage_budget], age)
+        return Meter(self.run, self._gpu_reader(settings)).usage(
+            jobs[: self.settings.usage_budget], age
+        )
 
     def job(self, job_id: str) -> list[Job]:
         # Whoever follows a job asks about the rest of the cluster only once.
         settings = partial(self._inventory.settings.get, refresh=False)
-        jobs = find_job(job_id, self._squeue, self._meter, lambda: site.keeps_steps(settings()))
+        has_mig = partial(self._has_mig.get, refresh=False)
+        meter = Meter(self.run, gpus.GpuReader(self.settings.gpu_vendor, settings, has_mig))
+        jobs = find_job(job_id, self._squeue, meter, lambda: site.keeps_steps(settings()))
         self._inventory.fit(jobs, refresh=False)
         user = self.tools.runs_as("squeue")
         for job in jobs:
@@ -222,6 +229,7 @@ class Slurm(Scheduler):
     def advice(self) -> list[Advice]:
         settings = self._site()
         advice = [*site.gpu_advice(settings), *site.measurement_advice(settings)]
+        advice += gpus.advice(settings, self.settings.gpu_vendor)
         user = self.tools.runs_as("squeue")
         private = {"slurm.conf": settings}
         if site.has_accounting(settings):
@@ -234,9 +242,9 @@ class Slurm(Scheduler):
                 advice += site.privacy_advice(file, values, user)
         return advice
 
-    @property
-    def _meter(self) -> Meter:
-        return Meter(self.run)
+    def _gpu_reader(self, settings: Mapping[str, str] | None = None) -> gpus.GpuReader:
+        site_settings = (lambda: settings) if settings else self._inventory.settings.get
+        return gpus.GpuReader(self.settings.gpu_vendor, site_settings, self._has_mig.get)
 
     def _site(self) -> dict[str, str]:
         return self.run("scontrol", ["show", "config"], site.parse_settings)
@@ -258,8 +266,9 @@ class Slurm(Scheduler):
     def _sacct(self, window: Sequence[str], selection: Selection) -> Listing[Job]:
         table = Table(sacct.FIELDS)
         args = [*_filters(selection), "-D", "--local", "--noconvert", *window]
+        gpu_runs: list[sacct.Run] = []
         try:
-            parse = partial(sacct.parse_ended, table)
+            parse = partial(sacct.parse_ended, table, gpu_runs=gpu_runs)
             listing = self.run("sacct", [*args, *table.sacct_options()], parse)
         except CommandFailed as error:
             if not selection.users or "Invalid user id" not in error.stderr:
@@ -269,6 +278,9 @@ class Slurm(Scheduler):
             listing.records = list(filter(selection.matches, listing.records))
         else:
             self._inventory.fit(listing.records)
+            reader = self._gpu_reader()
+            for run in gpu_runs:
+                reader.read_ended(run)
         return listing
 
     def _squeue(self, *filters: str) -> Listing[Job]:

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 from hpc_collectors import streams
 from hpc_collectors.records import Job, Listing, Usage
-from hpc_collectors.slurm.resources import usage_entry
+from hpc_collectors.slurm.resources import GpuFigures, parse_gpu_figures, usage_entry
 from hpc_collectors.slurm.sacct import lacks_figures
 from hpc_collectors.slurm.steps import Step, has_gap, peak_memory
 from hpc_collectors.units import parse_clock, parse_count, parse_size
 
-FIELDS = ("JobID", "NTasks", "MaxRSS", "TRESUsageInTot")
+FIELDS = ("JobID", "NTasks", "MaxRSS", "TRESUsageInTot", "TRESUsageInMax")
 
 
 class LiveStep(NamedTuple):
@@ -20,6 +20,8 @@ class LiveStep(NamedTuple):
     tasks: int
     largest_task: int  # its peak memory
     memory_now: int  # of all tasks
+    gpu_now: GpuFigures | None = None  # of all tasks
+    gpu_peak: GpuFigures | None = None  # of any one task
 
     def peak(self, allocated: int | None) -> int:
         """sstat has no sum of peaks, so each task is taken to be as large as the largest.
@@ -38,11 +40,19 @@ def parse_steps(chunks: Iterable[bytes], listing: Listing[Any]) -> dict[str, lis
         if "|" not in line:
             continue
         try:
-            step_id, tasks, largest_task, usage = line.split("|")
+            step_id, tasks, largest_task, usage, *peaks = line.split("|")
             job_id, _, name = step_id.partition(".")
             if cpu := usage_entry(usage, "cpu"):
-                sizes = (parse_size(s or "0") for s in (largest_task, usage_entry(usage, "mem")))
-                steps[job_id].append(LiveStep(name, parse_clock(cpu), parse_count(tasks), *sizes))
+                step = LiveStep(
+                    name=name,
+                    cpu_used=parse_clock(cpu),
+                    tasks=parse_count(tasks),
+                    largest_task=parse_size(largest_task or "0"),
+                    memory_now=parse_size(usage_entry(usage, "mem") or "0"),
+                    gpu_now=parse_gpu_figures(usage),
+                    gpu_peak=parse_gpu_figures("".join(peaks)),
+                )
+                steps[job_id].append(step)
         except ValueError as error:
             listing.skip("bad_value", f"step {line[:40]}: {error}")
     return steps
