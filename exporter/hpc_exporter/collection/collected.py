@@ -16,6 +16,8 @@ from hpc_exporter.collection.azure import CostCollector, PriceCollector, Prices
 from hpc_exporter.collection.capacity import CapacityRecorder
 from hpc_exporter.collection.collector import Collector, Source, asks
 from hpc_exporter.collection.counters import CounterCollector, Counters
+from hpc_exporter.collection.gpu_metrics import GpuMetricsCollector, MeasuredGpus
+from hpc_exporter.collection.gpu_use import GpuPolls
 from hpc_exporter.collection.recent_runs import RecentRunReader, RecentRuns
 from hpc_exporter.collection.run_writer import RunWriter
 from hpc_exporter.config.schema import ClusterConfig, Config
@@ -37,14 +39,33 @@ class Health:
 
 
 def _usage(source: Source) -> Callable[["Collected"], Listing[Usage]]:
+    gpu_polls = GpuPolls(source)
+
     def collect(latest: "Collected") -> Listing[Usage]:
-        if latest.queue is None:
-            raise CollectionError("there is no queue listing to measure")
-        running = [j for j in latest.queue.records if j.state == "running" and not j.booting]
+        running = _to_measure(latest)
         running.sort(key=lambda job: size(job, latest.cluster.queues), reverse=True)
-        return source.scheduler.usage(running, latest.ages["queue"])
+        listing = source.scheduler.usage(running, latest.ages["queue"])
+        gpu_polls.add(running, listing, _interval(Collected.usage, latest.cluster))
+        return listing
 
     return collect
+
+
+def _gpu_metrics(source: Source) -> Callable[["Collected"], MeasuredGpus]:
+    collector = GpuMetricsCollector(source)
+    return lambda latest: collector.collect(
+        _to_measure(latest), latest.ages["queue"], _interval(Collected.gpu_metrics, latest.cluster)
+    )
+
+
+def _to_measure(latest: "Collected") -> list[Job]:
+    if latest.queue is None:
+        raise CollectionError("there is no queue listing to measure")
+    return [job for job in latest.queue.records if job.state == "running" and not job.booting]
+
+
+def _interval(collector: Collector[Any], cluster: ClusterConfig) -> float:
+    return cluster.timer(collector.name).interval or collector.every * cluster.interval
 
 
 def _history(source: Source) -> Callable[["Collected"], RecentRuns]:
@@ -125,6 +146,14 @@ class Collected:
     nodes = asks(lambda scheduler: scheduler.nodes())
     history = Collector(_history)
     usage = Collector(_usage, every=5, needs=[queue])
+    gpu_metrics = Collector(
+        _gpu_metrics,
+        every=5,
+        needs=[queue],
+        when=lambda cluster: cluster.gpu_metrics,
+        settings=lambda config, cluster: (cluster.gpu_metrics, config.state_folder),
+        fix="compare `gpu_metrics` with your Prometheus, as docs/gpus.md describes",
+    )
     fairshare = asks(lambda scheduler: scheduler.fairshare(), every=5)
     controller = asks(lambda scheduler: scheduler.controller())
     queue_states = asks(lambda scheduler: scheduler.queue_states(), every=2)

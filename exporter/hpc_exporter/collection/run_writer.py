@@ -12,7 +12,7 @@ from hpc_collectors.windows import UNREADABLE, Windows
 from hpc_exporter.collection.collector import Source
 from hpc_exporter.collection.recent_runs import RecentRuns
 from hpc_exporter.cost.counter import month_start
-from hpc_exporter.ledger import progress, retention, runs
+from hpc_exporter.ledger import gpu_tallies, progress, retention, runs
 from hpc_exporter.ledger.consumers import COST, FINISHED, Consumer
 from hpc_exporter.ledger.progress import Progress
 from hpc_exporter.ledger.store import Database, LedgerError
@@ -21,6 +21,7 @@ STUB_SECONDS = 600  # for this long a stub may still become a whole record
 
 _FIRST_CATCH_UP_SECONDS = 10  # a small site's backfill is in before the daemon calls itself ready
 _FAILURES_IN_A_ROW = 3
+_LATE_GPU_MEAN_SECONDS = 60  # jobstats' epilog writes its summary some seconds after a job's end
 _HISTORY_KEPT_LASTS_SECONDS = 3600
 
 
@@ -31,6 +32,7 @@ class RunWriter:
         self._windows: Windows | None = None
         self._history_kept: int | None = None
         self._history_kept_at = 0
+        self._history_has_gpu_means = False
 
     def collect(self, recent: RecentRuns | None, clear_at: int | None) -> Listing[Span]:
         """Returns the stretches that have never been read.
@@ -105,6 +107,7 @@ class RunWriter:
         """The runs, and that their window has been read, in one transaction."""
         now = self._source.now()
         remembered_from = self._remembered_from(now)
+        self._history_has_gpu_means |= any(job.gpu_used for job in jobs)
         with self._source.ledger.transaction() as db:
             read = self._progress(db)
             read.mark_read(window, remembered_from)
@@ -117,7 +120,10 @@ class RunWriter:
                         stub_ends.append(job.ended)
                         continue
                     del read.stubs[job.run]
-                whole.append(job)
+                elif self._awaits_gpu_mean(job, now):
+                    stub_ends.append(job.ended)
+                    continue
+                whole.append(gpu_tallies.settle(db, self._cluster, job))
             runs.add(db, self._cluster, whole, problems)
             if stub_ends:
                 read.read_again(min(stub_ends), max(stub_ends) + 1)
@@ -126,6 +132,11 @@ class RunWriter:
             read.width = self._windows.width if self._windows else read.width
             progress.save(db, self._cluster, read)
         return read
+
+    def _awaits_gpu_mean(self, job: Job, now: int) -> bool:
+        if not (self._history_has_gpu_means and job.gpus and job.started) or job.gpu_used:
+            return False
+        return 0 <= now - (job.ended or 0) < _LATE_GPU_MEAN_SECONDS
 
     def _postpone(self, window: Span) -> Progress:
         with self._source.ledger.transaction() as db:

@@ -26,7 +26,9 @@ class Snapshot(Collected):
         """With what they have used, whichever collector measured it."""
         jobs = [job for job in records(self.queue) if job.state == "running"]
         if used := {usage.run: usage for usage in records(self.usage)}:
-            return [u.applied_to(job) if (u := used.get(job.run)) else job for job in jobs]
+            jobs = [u.applied_to(job) if (u := used.get(job.run)) else job for job in jobs]
+        if self.gpu_metrics and (tallies := self.gpu_metrics.tallies):
+            jobs = [t.applied_to(j) if j.gpus and (t := tallies.get(j.run)) else j for j in jobs]
         return jobs
 
     @cached_property

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from msgspec import Meta
 
 from hpc_exporter.config.azure import Azure
+from hpc_exporter.config.gpu_metrics import GpuMetrics
 from hpc_exporter.config.mail import Mail
 from hpc_exporter.config.section import Amount, Name, Section, Words
 from hpc_exporter.config.values import Address, Duration, Period, Size
@@ -45,6 +46,7 @@ class ClusterConfig(Section, frozen=True):
     # The scheduler's own keys, which stand beside the others in the file.
     settings: Any = None
     price_per_service_unit: UnitPrice | None = None
+    gpu_metrics: GpuMetrics | None = None
 
     def __post_init__(self) -> None:
         if self.ssh and not re.fullmatch(r"[^\s-]\S*", self.ssh):

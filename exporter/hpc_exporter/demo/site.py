@@ -2,32 +2,42 @@
 
 from functools import cache
 
+from msgspec.structs import replace
+
+from hpc_collectors.slurm.scheduler import SlurmSettings
 from hpc_collectors.tools import Tools
 from hpc_exporter.collection.cluster import ToolMaker
+from hpc_exporter.config.azure import PartitionVm
 from hpc_exporter.config.schema import ClusterConfig
 from hpc_exporter.config.values import Period, Size
 from hpc_exporter.config.waste import Queue
-from hpc_exporter.demo import azure
+from hpc_exporter.demo import azure, gpus
 from hpc_exporter.demo.gridengine import SimulatedGridEngine
 from hpc_exporter.demo.oar import SimulatedOar
 from hpc_exporter.demo.pbs import SimulatedPbs
-from hpc_exporter.demo.slurm import SimulatedSlurm
 from hpc_exporter.demo.tools import SimulatedTools
-from hpc_exporter.demo.world import MEMORY_PER_CPU, QUEUES, World
+from hpc_exporter.demo.world import MEMORY_PER_CPU, QUEUES, SEATS_PER_NODE, World
 
 SIMULATORS: dict[str, type[SimulatedTools]] = {
-    "slurm": SimulatedSlurm,
+    "slurm": gpus.SimulatedGpuSlurm,
     "pbs": SimulatedPbs,
     "oar": SimulatedOar,
     "gridengine": SimulatedGridEngine,
 }
+# jobstats' summary replaces the comment that named a finished GPU job's VM.
+_GPU_RATE = azure.CONFIG.rates[QUEUES.index("gpu")]
+_GPU_VM = PartitionVm(
+    region=_GPU_RATE.region, sku=_GPU_RATE.sku, cpus=SimulatedTools.seat_cpus * SEATS_PER_NODE
+)
 CLUSTERS = tuple(
     ClusterConfig(
         f"demo-{kind}",
         kind,
         interval=Period(15),
         queues={name: Queue(Size(MEMORY_PER_CPU)) for name in QUEUES} if kind == "pbs" else {},
-        azure=azure.CONFIG if kind == "slurm" else None,
+        azure=replace(azure.CONFIG, partitions={"gpu": _GPU_VM}) if kind == "slurm" else None,
+        settings=SlurmSettings(gpu_vendor="nvidia") if kind == "slurm" else None,
+        gpu_metrics=gpus.METRICS if kind == "slurm" else None,
     )
     for kind in SIMULATORS
 )

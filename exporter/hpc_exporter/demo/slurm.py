@@ -13,7 +13,8 @@ from hpc_exporter.demo.world import HISTORY_SECONDS
 Row = dict[str, object]
 
 _CONFIG = """\
-AccountingStorageTRES   = cpu,mem,node,billing,gres/gpu,gres/gpu:a100,gres/gpu:h100
+AccountingStorageTRES   = cpu,mem,node,billing,gres/gpu,gres/gpu:a100,gres/gpu:h100,\
+gres/gpumem,gres/gpuutil
 AccountingStorageType   = accounting_storage/slurmdbd
 ClusterName             = {name}
 GresTypes               = gpu
@@ -74,7 +75,7 @@ class SimulatedSlurm(SimulatedTools):
             case "sacct":
                 return [_SACCT_FIELDS, "\n"] if "-e" in args else self._sacct(command, now)
             case "sstat":
-                return map(_live_step, (job for job in self._named(args, now) if job.cpu_used))
+                return map(self._live_step, (job for job in self._named(args, now) if job.cpu_used))
             case "sshare":
                 return self._sshare(now)
             case "sdiag":
@@ -120,6 +121,14 @@ class SimulatedSlurm(SimulatedTools):
             "cpus-per-task": 1,
             **slurm_policies.queue_columns(job, self.world, now),
         }
+
+    def _live_step(self, job: Job) -> str:
+        now, peak = (_usage(job) + self._gpu_figures(job, peak) for peak in (False, True))
+        return "" if job.ended else f"{job.raw_id}.batch|1|{job.memory_used}|{now}|{peak}\n"
+
+    def _gpu_figures(self, job: Job, peak: bool) -> str:
+        """What a site that measures its GPUs adds to a step's usage."""
+        return ""
 
     def _comment(self, job: Job) -> str:
         return azure.admin_comment(self.world, job) if job.started else ""
@@ -243,10 +252,6 @@ def _clock(seconds: int) -> str:
 
 def _usage(job: Job) -> str:
     return f"cpu={_clock(int(job.cpu_used or 0))},energy=0,mem={job.memory_used},pages=0"
-
-
-def _live_step(job: Job) -> str:
-    return "" if job.ended else f"{job.raw_id}.batch|1|{job.memory_used}|{_usage(job)}\n"
 
 
 def _step_row(job: Job) -> Row:

@@ -68,6 +68,12 @@ class World:
         for lane in range(len(self._lanes)):
             yield self._job(lane, self._turn(lane, now), now)
 
+    def running_on_gpus(self, now: int) -> Iterator[Job]:
+        for number, lane in enumerate(self._lanes):
+            has_gpu = lane.host and lane.host.gpu_type
+            if has_gpu and (job := self._job(number, self._turn(number, now), now)).started:
+                yield job
+
     def between(self, start: int, end: int, now: int) -> Iterator[Job]:
         """Jobs that existed at some time from start to end, as they stand now."""
         start, end = max(start, now - HISTORY_SECONDS), min(end, now)

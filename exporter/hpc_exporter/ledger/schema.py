@@ -45,6 +45,12 @@ TABLES = {
             unavailable_cpus INTEGER DEFAULT 0, unavailable_gpus INTEGER DEFAULT 0,
             PRIMARY KEY (cluster, since)) WITHOUT ROWID""",
     ),
+    # What has been seen of running jobs' GPUs, as JSON; see gpu_tallies.py.
+    "gpu_tallies": (
+        """CREATE TABLE gpu_tallies (
+            cluster TEXT, run TEXT, origin TEXT, updated INTEGER, tally BLOB,
+            PRIMARY KEY (cluster, run, origin)) WITHOUT ROWID""",
+    ),
     # Findings that their owners have been told of, or are being told of now.
     "notices": (
         """CREATE TABLE notices (

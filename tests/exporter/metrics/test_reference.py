@@ -5,7 +5,7 @@ from hpc_exporter.metrics.catalog import FAMILIES
 from hpc_exporter.metrics.reference import reference
 
 # The families whose sources the simulators do not answer for.
-NOT_SIMULATED = r"hpc_(exporter_config_last|gpu_\w+_total|running_gpu_|(job|user)_gpu_efficiency)"
+NOT_SIMULATED = r"hpc_exporter_config_last"
 
 
 def test_the_metric_reference_is_current():
