@@ -11,6 +11,8 @@ from hpc_exporter.analysis.efficiency import (
     Use,
     cpu_use,
     elapsed_at_sample,
+    gpu_count,
+    gpu_use,
     memory_use,
     service_units,
     time_use,
@@ -33,6 +35,9 @@ class Progress(NamedTuple):
     memory_used: int | None  # known even where nothing was requested
     service_units: float | None
     wasted_service_units: float | None
+    gpu: Use | None = None  # as GPUs busy on average of GPUs held
+    gpu_now: Use | None = None  # the same, at the last sample
+    gpu_memory_used: int | None = None
 
     @property
     def tasks(self) -> int:
@@ -49,6 +54,8 @@ def progress(jobs: Sequence[Job], queues: Mapping[str, Queue]) -> Progress:
     measured_cpus = sum(
         use.held / (elapsed_at_sample(job) or 1) for job in jobs if (use := cpu_use(job))
     )
+    gpu = _total(map(gpu_use, jobs))
+    measured_gpus = sum(gpu_count(job) for job in jobs if gpu_use(job))
     peaks = [job.memory_used for job in jobs if job.memory_used is not None]
     units = [u for job in jobs if job.elapsed and (u := service_units(job, queues))]
     wasted = [u.wasted for u in units if u.wasted is not None]
@@ -64,6 +71,9 @@ def progress(jobs: Sequence[Job], queues: Mapping[str, Queue]) -> Progress:
         memory_used=sum(peaks) if peaks else None,
         service_units=sum(u.so_far for u in units) if units else None,
         wasted_service_units=sum(wasted) if wasted else None,
+        gpu=Use(gpu.ratio * measured_gpus, measured_gpus) if gpu else None,
+        gpu_now=_total(map(_gpus_busy_now, active)),
+        gpu_memory_used=sum(job.gpu_memory_used or 0 for job in jobs) or None,
     )
 
 
@@ -76,11 +86,18 @@ def with_last_known_use(jobs: Sequence[Job], before: Sequence[Job]) -> list[Job]
             cpu_used=old.cpu_used,
             memory_used=job.memory_used or old.memory_used,
             sampled_at=elapsed_at_sample(old),
+            gpu_used=old.gpu_used,
+            gpu_memory_used=job.gpu_memory_used or old.gpu_memory_used,
         )
         if job.cpu_used is None and job.state not in WAITING_STATES and (old := known.get(job.run))
         else job
         for job in jobs
     ]
+
+
+def _gpus_busy_now(job: Job) -> Use | None:
+    busy = 0.0 if job.gpu_is_idle else job.gpu_busy
+    return None if busy is None else Use(busy * gpu_count(job), gpu_count(job))
 
 
 def _precedence(job: Job) -> tuple[int, float, int]:

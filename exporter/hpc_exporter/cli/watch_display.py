@@ -1,24 +1,23 @@
-"""What `watch` shows: bars on a terminal, else a line or a JSON object for each poll."""
+"""What `watch` says of each poll: in words, as a line, or as a JSON object."""
 
 import json
 import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from rich.console import Console, Group
-from rich.table import Table
-from rich.text import Text
-
+from hpc_collectors.policies import Explanation
 from hpc_collectors.records import WAITING_STATES
-from hpc_exporter.analysis.efficiency import time_use
+from hpc_exporter.analysis.efficiency import gpu_count, time_use
 from hpc_exporter.analysis.progress import Progress
+from hpc_exporter.analysis.sizing import in_words
+from hpc_exporter.analysis.suggestion import Suggestion
+from hpc_exporter.cli.explanation import explanation_json, explanation_lines
 from hpc_exporter.text import count_text, duration_text, printable, size_text
 
-_WIDEST_BAR = 40
-_NARROWEST_BAR = 10
-_BESIDE_THE_BAR = 56  # columns for the label, the percentage and the figures
 _NEAR_LIMIT = 0.9
 _LOW_CPU = 0.5
+_LOW_GPU = 0.25
+_UNWRAPPED = 100_000  # columns
 
 
 class View(NamedTuple):
@@ -29,6 +28,10 @@ class View(NamedTuple):
     problem: str = ""  # why the latest poll failed
     forgotten: bool = False
     runaway: bool = False
+    explanation: Explanation | None = None  # while it waits
+    explanation_is_new: bool = False
+    suggestion: Suggestion | None = None  # once it has ended
+    options: str | None = None  # the suggestion, in the scheduler's own options
 
     @property
     def ended(self) -> bool:
@@ -50,38 +53,16 @@ class Gauge(NamedTuple):
         return "" if self.ratio is None else f"{self.ratio:.0%}"
 
 
-def as_bars(view: View, console: Console) -> Group:
-    width = max(_NARROWEST_BAR, min(_WIDEST_BAR, console.width - _BESIDE_THE_BAR))
-    full, empty = "#-" if console.options.ascii_only else "█░"
-    bars = Table.grid(padding=(0, 1))
-    bars.add_column(no_wrap=True)
-    bars.add_column(no_wrap=True)
-    bars.add_column(no_wrap=True, justify="right")
-    bars.add_column(overflow="fold")
-    for gauge in _gauges(view.progress):
-        bar = Text()
-        if gauge.ratio is not None:
-            filled = round(min(1, gauge.ratio) * width)
-            bar.append(full * filled, "red" if gauge.alarming else "green")
-            bar.append(empty * (width - filled), "dim")
-        bars.add_row(gauge.label, bar, gauge.percent, Text(gauge.figures))
-    notes = [Text(printable(note)) for note in _notes(view)]
-    if view.problem:
-        notes.append(Text(printable(_outage(view)), "yellow"))
-    elif not view.ended:
-        notes.append(
-            Text(f"Updated {_age_text(view.age)} ago. Ctrl-C leaves the job alone.", "dim")
-        )
-    return Group(Text(printable(_title(view)), "bold"), Text(_state(view)), bars, *notes)
-
-
 def as_line(view: View) -> str:
     gauges = (
         f"{g.label} {g.percent} ({g.figures})" if g.percent else f"{g.label} {g.figures}"
-        for g in _gauges(view.progress)
+        for g in gauges_of(view.progress)
     )
-    parts = [_state(view), *gauges, *_notes(view), *([_outage(view)] if view.problem else [])]
-    return printable(f"{time.strftime('%F %T')} {_title(view)}: {' | '.join(parts)}")
+    parts = [state_of(view), *gauges, *notes_of(view), *([outage_of(view)] if view.problem else [])]
+    if view.explanation and view.explanation_is_new:
+        lines = explanation_lines(view.explanation, time.time(), _UNWRAPPED)
+        parts.append(" ".join(filter(None, map(str.strip, lines))))
+    return printable(f"{time.strftime('%F %T')} {title_of(view)}: {' | '.join(parts)}")
 
 
 def as_json(view: View) -> str:
@@ -110,11 +91,27 @@ def as_json(view: View) -> str:
             "time_limit_seconds": now.job.time_limit,
             "service_units": now.service_units,
             "wasted_service_units": now.wasted_service_units,
+            "gpu_efficiency": now.gpu.ratio if now.gpu else None,
+            "gpu_busy_ratio": now.gpu_now.ratio if now.gpu_now else None,
+            "gpu_memory_used_bytes": now.gpu_memory_used,
+            "explanation": explanation_json(view.explanation) if view.explanation else None,
+            "suggestion": _request_keys(view.suggestion, view.options) if view.suggestion else None,
         }
     return json.dumps(fields)
 
 
-def _title(view: View) -> str:
+def _request_keys(suggestion: Suggestion, options: str | None) -> dict[str, object]:
+    request = suggestion.request
+    return {
+        "cpus": request.cpus,
+        "nodes": request.nodes,
+        "memory_bytes": request.memory,
+        "time_limit_seconds": request.time_limit,
+        "options": options,
+    }
+
+
+def title_of(view: View) -> str:
     if not view.progress:
         return f"Job {view.job_id}"
     job = view.progress.job
@@ -122,7 +119,7 @@ def _title(view: View) -> str:
     return f"Job {view.job_id}{name} of {job.user} in {job.queue} on {view.cluster}"
 
 
-def _state(view: View) -> str:
+def state_of(view: View) -> str:
     if not (now := view.progress):
         return "not seen yet"
     if view.forgotten:
@@ -144,7 +141,7 @@ def _reason(now: Progress) -> str:
     return "the scheduler has given no reason yet" if reason in ("", "None", "Other") else reason
 
 
-def _gauges(now: Progress | None) -> Iterator[Gauge]:
+def gauges_of(now: Progress | None) -> Iterator[Gauge]:
     if not now:
         return
     job = now.job
@@ -156,6 +153,12 @@ def _gauges(now: Progress | None) -> Iterator[Gauge]:
         yield Gauge("Memory", memory.ratio, figures, memory.ratio > _NEAR_LIMIT)
     elif now.memory_used is not None:
         yield Gauge("Memory", None, f"peak {size_text(now.memory_used)}, none requested")
+    for label, gpus, when in (("GPU", now.gpu, "on average"), ("GPU now", now.gpu_now, "just now")):
+        if gpus:
+            figures = f"{gpus.used:.1f} of {count_text(round(gpus.held), 'GPU')} busy {when}"
+            yield Gauge(label, gpus.ratio, figures, gpus.ratio < _LOW_GPU)
+    if now.gpu_memory_used:
+        yield Gauge("GPU mem", None, f"peak {size_text(now.gpu_memory_used)}")
     if job.state in WAITING_STATES or job.elapsed is None or job.runaway:
         return
     if used := time_use(job):
@@ -165,7 +168,7 @@ def _gauges(now: Progress | None) -> Iterator[Gauge]:
         yield Gauge("Time", None, f"{duration_text(job.elapsed)}, no limit")
 
 
-def _notes(view: View) -> Iterator[str]:
+def notes_of(view: View) -> Iterator[str]:
     if not (now := view.progress):
         return
     job = now.job
@@ -173,6 +176,7 @@ def _notes(view: View) -> Iterator[str]:
         wants = [
             *([count_text(job.cpus, "CPU")] if job.cpus else []),
             *([size_text(job.memory)] if job.memory else []),
+            *([count_text(gpu_count(job), "GPU")] if job.gpus else []),
             duration_text(job.time_limit) if job.time_limit else "no time limit",
         ]
         yield f"Asks for {', '.join(wants)}."
@@ -184,19 +188,29 @@ def _notes(view: View) -> Iterator[str]:
         yield "The scheduler reports no CPU or memory use for it."
     elif job.sampled_at is not None and (job.elapsed or 0) > job.sampled_at + 1:
         yield f"Use was last measured {duration_text(job.sampled_at)} into the run."
+    if job.gpus and job.started and not (now.gpu or now.gpu_now or view.runaway):
+        yield (
+            "How busy its GPUs are is unknown."
+            if not view.ended
+            else "Its mean GPU use is unknown."
+        )
     if view.forgotten:
-        yield f"These figures are from {_age_text(view.age)} ago."
+        yield f"These figures are from {age_text(view.age)} ago."
     if view.ended and now.service_units is not None:
         wasted = now.wasted_service_units
         unused = "" if wasted is None else f", of which {wasted:,.2f} wasted"
         bound = "at most " if view.runaway else ""
         yield f"Service units: {bound}{now.service_units:,.2f}{unused}."
+    if view.suggestion:
+        yield f"Next time, ask for {in_words(view.suggestion.request)}."
+        if view.options:
+            yield f"Submit with: {view.options}"
 
 
-def _outage(view: View) -> str:
-    age = f"; these figures are {_age_text(view.age)} old" if view.progress else ""
+def outage_of(view: View) -> str:
+    age = f"; these figures are {age_text(view.age)} old" if view.progress else ""
     return f"No answer, still trying{age}: {view.problem}"
 
 
-def _age_text(seconds: float) -> str:
+def age_text(seconds: float) -> str:
     return f"{seconds:.0f} s" if seconds < 600 else duration_text(seconds)

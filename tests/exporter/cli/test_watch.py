@@ -8,8 +8,10 @@ import yaml
 from rich.console import Console
 
 from hpc_collectors.errors import CollectionError, UnknownJob
+from hpc_collectors.policies import Explanation
 from hpc_exporter.cli.watch import Watcher, run
-from hpc_exporter.cli.watch_display import as_bars, as_json, as_line
+from hpc_exporter.cli.watch_bars import as_bars
+from hpc_exporter.cli.watch_display import as_json, as_line
 from hpc_exporter.config import load
 from hpc_exporter.config.schema import ClusterConfig
 from tests.support import nqstat
@@ -27,11 +29,18 @@ class Answers:
 
     def __init__(self, answers):
         self._answers = iter(answers)
+        self.explained = []
 
     def job(self, job_id):
         if isinstance(answer := next(self._answers), Exception):
             raise answer
         return answer
+
+    def explain(self, job):
+        self.explained.append(job.reason)
+        if job.reason == "Licenses":
+            raise CollectionError("scontrol failed")
+        return Explanation(cause=f"Look {len(self.explained)}.", remedies=("Ask for less.",))
 
 
 def after(*answers):
@@ -211,3 +220,51 @@ def test_a_runaway_job_ends_the_watch_unless_its_end_may_only_be_late():
 def test_cpu_use_is_shown_of_the_cpus_that_were_asked_for():
     job = running(cpus=2, usable_cpus=1, cpu_used=1.8 * HOUR)
     assert "CPU 90% (0.9 of 1 CPU busy" in as_line(after([job]))
+
+
+def test_it_looks_into_a_wait_at_the_start_and_when_the_reason_changes():
+    reasons = ("Priority", "Priority", "Resources", "Resources", "Licenses", "Licenses")
+    polls = [[running(state="pending", reason=reason, started=None)] for reason in reasons]
+    scheduler = Answers([*polls, [running()]])
+    watcher, views = Watcher("1", [(ClusterConfig("alpha", "slurm"), scheduler)]), []
+    for _ in range(7):
+        watcher.poll()
+        views.append(watcher.view)
+    assert scheduler.explained == ["Priority", "Resources", "Licenses"]
+    causes = [(json.loads(as_json(view))["explanation"] or {}).get("cause") for view in views]
+    assert causes == ["Look 1.", "Look 1.", "Look 2.", "Look 2.", None, None, None]
+    assert ["Ask for less." in as_line(view) for view in views[:4]] == [True, False, True, False]
+    assert "Look 1.\n\nWhat its owner can do:\n  - Ask for less." in drawn(views[1])
+    assert "because: Licenses" in as_line(views[4])
+
+
+def test_it_ends_with_what_to_ask_for_next_time():
+    sizes = {"cpus": 16, "nodes": 1, "memory": 32 * GIB, "time_limit": 10 * HOUR}
+    used = {"cpu_used": 2 * HOUR, "memory_used": 8 * GIB}
+    assert "Next time" not in as_line(after([running(**sizes, **used)]))
+    view = after([running(state="completed", ended=9000, **sizes, **used)])
+    # One CPU was busy; a quarter is added to 8 GiB and to two hours.
+    assert "ask for 1 CPU, 10 GiB of memory and a time limit of 02:30:00." in as_line(view)
+    suggestion = json.loads(as_json(view))["suggestion"]
+    assert (suggestion["cpus"], suggestion["memory_bytes"]) == (1, 10 * GIB)
+    assert f"Submit with: {suggestion['options']}" in drawn(view)
+
+
+def test_gpu_bars_show_the_sample_at_once_and_a_mean_once_polls_cover_the_run(monkeypatch):
+    now = [0]
+    monkeypatch.setattr(time, "time", lambda: now[0])
+    held = {"gpus": (("a100", 2),), "started": 1000, "gpu_memory_used": 3 * GIB, **MEASURED}
+    polls = [
+        [running(elapsed=60 * n, gpu_busy=busy, gpu_is_idle=not busy, **held)]
+        for n, busy in enumerate((0.9, 0.0, 0.3), 1)
+    ]
+    polls.append([running(state="completed", elapsed=200, ended=1200, **held)])
+    watcher, lines = Watcher("1", [(ClusterConfig("alpha", "slurm"), Answers(polls))]), []
+    for now[0] in (1060, 1120, 1180, 1240):
+        watcher.poll()
+        lines.append(as_line(watcher.view))
+    assert "GPU now 90% (1.8 of 2 GPUs busy just now) | GPU mem peak 3 GiB" in lines[0]
+    mean = "GPU 40% (0.8 of 2 GPUs busy on average)"
+    assert [mean in line for line in lines] == [False, False, True, True]
+    assert "GPU now" not in lines[3] and "█" * 16 + "░" * 24 + " " in drawn(watcher.view)
+    assert "How busy its GPUs are is unknown." in as_line(after([running(**held)]))
