@@ -6,6 +6,8 @@ It stores nothing. Run it as the daemon's user, since what a scheduler shows dep
 import argparse
 import logging
 import os
+import shutil
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
@@ -22,8 +24,9 @@ from hpc_exporter.collection.snapshot import Snapshot, records
 from hpc_exporter.cost.advice import cost_advice
 from hpc_exporter.ledger.store import Ledger
 from hpc_exporter.metrics.exposition import Exposition
-from hpc_exporter.text import printable
+from hpc_exporter.text import printable, wrapped
 
+_NARROWEST_TEXT = 40  # columns
 # The first that fits.
 _FIXES: tuple[tuple[type[Exception], str | None], ...] = (
     (CannotStart, None),  # its message holds the cure
@@ -134,6 +137,15 @@ def _print(items: list[Item]) -> None:
         if item.cluster != cluster:
             cluster = item.cluster
             print(f"\ncluster {printable(cluster or '')}")
-        print(f"  {item.status:<8} {item.name:<14} {printable(item.detail)}")
+        _print_line(item.status, item.name, item.detail)
         if item.fix:
-            print(f"  {'':<8} {'fix:':<14} {printable(item.fix)}")
+            _print_line("", "fix:", item.fix)
+
+
+def _print_line(status: str, name: str, text: str) -> None:
+    """Keeps the text in its column on a terminal, and on one line for grep."""
+    start, text = f"  {status:<8} {name:<14} ", printable(text)
+    if sys.stdout.isatty():
+        room = max(_NARROWEST_TEXT, shutil.get_terminal_size().columns - len(start))
+        text = wrapped(text, room).replace("\n", "\n" + " " * len(start))
+    print(start + text)

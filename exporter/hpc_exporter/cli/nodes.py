@@ -18,7 +18,7 @@ from hpc_collectors.errors import NotApplicable
 from hpc_collectors.records import Capacity, Listing, Node
 from hpc_exporter.analysis.nodes import folded, grouped, in_trouble
 from hpc_exporter.cli.options import add_filters, add_top, selection
-from hpc_exporter.cli.reports import add_report_options, print_json, print_table
+from hpc_exporter.cli.reports import add_report_options, print_csv, print_json, print_table
 from hpc_exporter.cli.session import Session, collect_once, exit_code
 from hpc_exporter.collection.snapshot import Snapshot
 from hpc_exporter.config.strict_yaml import ConfigError, not_one_of
@@ -28,6 +28,8 @@ _WIDTH, _GAP = 80, 2
 _MORE_FOR_NAMES = 8  # columns, since a name that is cut in two is hard to read
 _GIB = 1 << 30
 _STATES_IN_ORDER = ("idle", "mixed", "powered_down", "reserved", "allocated", "maintenance")
+_CSV_COLUMNS = """cluster node state reason reason_by unavailable_since queues load
+    free_cpus cpus free_memory_bytes memory_bytes free_gpus gpus gpu_types"""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,7 +38,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_filters(parser, "queue")
     add_top(parser, "lines of each table")
-    add_report_options(parser)
+    formats = add_report_options(parser)
+    formats.add_argument("--csv", action="store_true", help="print CSV, a row for each node")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -54,16 +57,17 @@ def run(args: argparse.Namespace) -> int:
         ]
         for name, listing in listings.items()
     }
+    listed = (
+        (cluster, node)
+        for cluster, nodes in clusters.items()
+        for groups in (_troubled(nodes), _others(nodes, args.gpus))
+        for alike in groups[: args.top]
+        for node in alike
+    )
     if args.json:
-        print_json(
-            [
-                _as_json(cluster, node)
-                for cluster, nodes in clusters.items()
-                for groups in (_troubled(nodes), _others(nodes, args.gpus))
-                for alike in groups[: args.top]
-                for node in alike
-            ]
-        )
+        print_json([_as_json(*each) for each in listed])
+    elif args.csv:
+        print_csv(_CSV_COLUMNS.split(), (_as_row(*each) for each in listed))
     else:
         for cluster, nodes in clusters.items():
             _print_cluster(cluster, nodes, args.gpus, args.top)
@@ -219,3 +223,18 @@ def _as_json(cluster: str, node: Node) -> dict[str, object]:
         "memory_bytes": split(node.memory),
         "gpus": {kind: split(gpus) for kind, gpus in node.gpus},
     }
+
+
+def _as_row(cluster: str, node: Node) -> list[object]:
+    def free_and_all(capacity: Capacity | None) -> tuple[int | None, int | None]:
+        return (capacity.idle, sum(capacity)) if capacity else (None, None)
+
+    all_gpus = sum(sum(gpus) for _, gpus in node.gpus)
+    return [
+        *(cluster, node.name, node.state, node.reason, node.reason_by, node.unavailable_since),
+        *(",".join(node.queues), node.load),
+        *free_and_all(node.cpus),
+        *free_and_all(node.memory),
+        *((_free_gpus(node), all_gpus) if node.gpus else (None, None)),
+        ",".join(kind for kind, _ in node.gpus),
+    ]

@@ -121,6 +121,8 @@ def _print_table(cluster: str, users: Users) -> None:
         "GPUs",
         "share" if by_share else "karma",
     ]
+    if all(row[-1] is None for row in rows):  # the scheduler gives users no priority
+        header, rows = header[:-1], [row[:-1] for row in rows]
     print_table(f"{cluster}: jobs, and what they hold (+ GPUs waited for)", header, rows, (0, 2))
 
 

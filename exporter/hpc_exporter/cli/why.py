@@ -18,7 +18,7 @@ from hpc_collectors.policies import Explanation
 from hpc_collectors.records import WAITING_STATES, Job
 from hpc_collectors.scheduler import Scheduler
 from hpc_exporter.cli.explanation import explanation_json, explanation_lines, wrapped
-from hpc_exporter.cli.job_search import find_job, without_sudo
+from hpc_exporter.cli.job_search import NotFound, Source, find_job, without_sudo
 from hpc_exporter.cli.reports import add_report_options, print_json
 from hpc_exporter.cli.session import Session
 from hpc_exporter.text import count_text, duration_text
@@ -38,11 +38,16 @@ def run(args: argparse.Namespace) -> int:
         session.config = replace(session.config, clusters=own)
     clusters = session.clusters()
     try:
-        (cluster, scheduler), jobs = find_job(job_id, [(c.config, c.scheduler()) for c in clusters])
+        sources = [(each.config, each.scheduler()) for each in clusters]
+        (cluster, scheduler), jobs = find_job(job_id, sources)
         waits = [
             (alike[0], sum(job.count for job in alike), _explained(scheduler, alike[0]))
             for alike in _by_reason(jobs)[:_MOST_REASONS]
         ]
+    except NotFound:
+        if session.demo:
+            raise CollectionError(_demo_hint(job_id, sources[0])) from None
+        raise
     finally:
         for each in clusters:
             each.close()
@@ -65,6 +70,14 @@ def run(args: argparse.Namespace) -> int:
         lines = [line for text in heading for line in wrapped(text)]
         print("", *lines, *explanation_lines(explanation, now), sep="\n")
     return 0
+
+
+def _demo_hint(job_id: str, source: Source) -> str:
+    """The demo's ids change with the clock, and it has no squeue to look one up with."""
+    cluster, scheduler = source
+    jobs = scheduler.queue().records
+    job = next((job for job in reversed(jobs) if job.state in WAITING_STATES), jobs[0])
+    return f"the demo has no job {job_id}; try: why {job.id} --demo --cluster {cluster.name}"
 
 
 def _by_reason(jobs: Sequence[Job]) -> list[list[Job]]:
@@ -94,5 +107,6 @@ def _headline(job_id: str, cluster: str, jobs: list[Job], states: Counter[str], 
     if not waits:
         return f"{subject} does not wait; its state is {job.state}."
     queues = ", ".join(job.candidate_queues or (job.queue,))
+    where = f" in {queues}" if queues else ""  # Grid Engine picks a queue when the job starts
     age = f", submitted {duration_text(max(0, now - job.submitted))} ago" if job.submitted else ""
-    return f"{subject} waits in {queues}{age}."
+    return f"{subject} waits{where}{age}."

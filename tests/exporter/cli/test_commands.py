@@ -2,12 +2,14 @@
 
 import json
 import os
+import sys
 
 import pytest
 
 from hpc_collectors.azure.web import Unreachable
 from hpc_collectors.slurm import squeue
 from hpc_exporter import __version__
+from hpc_exporter.cli import check
 from hpc_exporter.cli.check import fix_for
 from hpc_exporter.cli.main import COMMANDS
 from tests.support.scrape import Scrape
@@ -89,6 +91,17 @@ def test_check_names_what_fails_and_what_is_hidden(program, replay, lab):
     assert "PrivateData in slurmdbd.conf" in items["settings"]["detail"]
     assert "AdminLevel=Operator" in items["settings"]["fix"]
     assert not program.state.exists()
+
+
+def test_check_keeps_its_columns_on_a_terminal(monkeypatch, capsys):
+    monkeypatch.setenv("COLUMNS", "80")
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    check._print([check.Item(None, "queue", "failed", "word " * 12, "mend it")])
+    assert capsys.readouterr().out.splitlines() == [
+        "  failed   queue         " + " word" * 11,
+        " " * 26 + "word",
+        "           fix:           mend it",
+    ]
 
 
 @pytest.mark.parametrize(

@@ -92,6 +92,16 @@ def test_json_has_each_node_in_the_same_order(report):
     assert len(json.loads(report(SITE, "--json", "--top", "1"))) == 1 + 5
 
 
+def test_csv_has_a_row_for_each_node(report):
+    assert report(SITE, "--csv", "--gpus").splitlines() == [
+        "cluster,node,state,reason,reason_by,unavailable_since,queues,load,"
+        "free_cpus,cpus,free_memory_bytes,memory_bytes,free_gpus,gpus,gpu_types",
+        f"c,g3,down,no reply,,{NOON - 86400},gpu,,0,8,0,{32 * GIB},0,4,a100",
+        f"c,g1,mixed,,,,gpu,,6,8,{29 * GIB},{32 * GIB},3,4,a100",
+    ]
+    assert report([Node("n", "idle", ())], "--csv").splitlines()[1] == "c,n,idle" + "," * 12
+
+
 def test_a_mistyped_queue_is_no_empty_cluster(report):
     with pytest.raises(ConfigError, match="gpu"):
         report(SITE, "--queue", "gpus")

@@ -2,11 +2,12 @@
 
 import json
 import time
+from collections import Counter
 
 import pytest
 
-from hpc_collectors.errors import TimedOut
-from hpc_collectors.records import WAITING_STATES
+from hpc_collectors.errors import CollectionError, TimedOut
+from hpc_collectors.records import WAITING_STATES, Job
 from hpc_collectors.slurm.scheduler import Slurm
 from hpc_exporter.cli import why
 from hpc_exporter.cli.main import make_parser
@@ -74,6 +75,18 @@ def test_a_failing_second_question_leaves_the_schedulers_words(ask, monkeypatch)
     text = ask("demo-slurm", waiting_jobs("demo-slurm")["Licenses"])
     assert "The scheduler says: Licenses" in text
     assert "squeue: no answer" in text
+
+
+def test_a_job_that_has_no_queue_yet():
+    job = Job(id="7", raw_id="7", user="ann", account="", queue="", state="pending")
+    assert why._headline("7", "c", [job], Counter(pending=1), 0) == "Job 7 of ann on c waits."
+
+
+def test_the_demo_names_a_job_to_try(ask, capsys):
+    with pytest.raises(CollectionError, match="the demo has no job 1234; try: ") as refusal:
+        why.run(parsed("why", "1234"))
+    assert why.run(parsed(*str(refusal.value).partition("try: ")[2].split(), "--json")) == 0
+    assert json.loads(capsys.readouterr().out)["waiting"]
 
 
 def test_nodes_lists_every_cluster(program):
