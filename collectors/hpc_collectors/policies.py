@@ -5,8 +5,6 @@ Units are those of `records`, and None means unknown. A name that does not apply
 
 from msgspec import Struct
 
-QUEUE_STATES = ("up", "down", "draining", "inactive")
-
 
 class QueueState(Struct, gc=False, kw_only=True):
     """Whether a queue takes jobs and starts them.

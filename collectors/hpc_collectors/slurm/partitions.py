@@ -16,7 +16,7 @@ _STATES = {"UP": "up", "DOWN": "down", "DRAIN": "draining", "INACTIVE": "inactiv
 
 class Partition(NamedTuple):
     name: str
-    state: str  # of QUEUE_STATES
+    state: str  # as in a QueueState
     qos: str
     max_time: int | None
     min_nodes: int | None

@@ -79,10 +79,14 @@ def _reworded(problem: str, shape: type, place: str) -> str:
         return not_one_of("key", unknown[1], _keys_at(shape, place))
     problem = problem.replace("Object missing required field", "missing key")
     problem = problem.replace(" | null`", "`").replace(" | ", "` or `")
-    quote = re.fullmatch(r"Expected `str`, got `(int|float|bool|date\w*)`", problem)
+    hint = ""
+    if re.fullmatch(r"Expected `str`, got `(int|float|bool|date\w*)`", problem):
+        hint = "; put it in quotes"
+    elif re.fullmatch(r"Expected `(int|float)`, got `str`", problem):
+        hint = "; write it without quotes, commas or a unit"
     for term, words in _PLAIN_WORDS.items():
         problem = problem.replace(term, words)
-    return problem[:1].lower() + problem[1:] + ("; put it in quotes" if quote else "")
+    return problem[:1].lower() + problem[1:] + hint
 
 
 def _keys_at(shape: type, place: str) -> list[str]:

@@ -94,9 +94,9 @@ def _password(config: Mail) -> str:
     if not config.password_file:
         return ""
     try:
-        password = Path(config.password_file).read_bytes().rstrip(b"\r\n")
+        password = Path(config.password_file).read_text("utf-8-sig", "replace").rstrip("\n")
     except OSError as error:
         raise MailError(f"mail.password_file: {config.password_file}: {error.strerror}") from None
     if not (password and password.isascii()):
         raise MailError(f"mail.password_file: {config.password_file} must hold an ASCII password")
-    return password.decode()
+    return password

@@ -100,6 +100,8 @@ def test_an_empty_file_and_an_empty_azure_section(read):
         ("clusters: {name: a}", "clusters: expected a list"),
         ("clusters:\n\t- name: a", "indent with spaces, not tabs"),
         ("listen:\xa0':1'\nclusters: []", "holds a no-break space"),
+        ("max_node_series: 5,000", "expected a whole number, got text; write it without quotes"),
+        ("waste: {cpu_below: 50%}", "expected a number, got text; write it without quotes"),
         ("listen: 10342", "listen: expected an address"),
         ("drop_labels: [users]", "unknown label `users` (did you mean `user`?)"),
         ("waste: {cpu_below: 50}", "waste.cpu_below: expected a number <= 1"),

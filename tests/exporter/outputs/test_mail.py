@@ -1,6 +1,7 @@
 import pwd
 from concurrent.futures import ThreadPoolExecutor
 from email import message_from_bytes, policy
+from pathlib import Path
 
 import msgspec
 import pytest
@@ -121,6 +122,8 @@ def test_starttls_and_login(send, tmp_path):
             jobs = (idle(user, user) for user in "abcde")
             send(server.config | {"password_file": str(tmp_path / "wrong")}, *jobs)
         assert server.logins == 3
+        right = Path(server.config["password_file"])  # saved again, as Notepad does
+        right.write_text(right.read_text().strip() + "\n", "utf-8-sig", newline="\r\n")
         send(server.config, idle("1"))
     assert server.recipients == ["ann@example.org"]
 
