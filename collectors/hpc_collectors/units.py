@@ -1,6 +1,7 @@
 """Sizes and durations as the schedulers write them. Anything else raises ValueError."""
 
 import re
+import time
 
 _SIZE = re.compile(r"(\d{1,24}(?:\.\d{1,9})?) ?(?:([kmgtp])i?)?([bw])?", re.ASCII | re.IGNORECASE)
 _CLOCK = re.compile(r"(?:(\d{1,9})-)?(?:(\d{1,9}):)?(\d{1,9}):(\d{1,2}(?:\.\d{1,9})?)", re.ASCII)
@@ -36,3 +37,8 @@ def parse_count(text: str) -> int:
     if not (text.isdecimal() and len(text) < 19):
         raise ValueError(f"{text!r} is not a whole number")
     return int(text)
+
+
+def local_time(moment: float) -> str:
+    """To the minute, as `why` and `nodes` print it."""
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(moment))

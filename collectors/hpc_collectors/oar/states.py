@@ -1,9 +1,9 @@
 """Why a job waits and how it ended, in the words that all schedulers share."""
 
 import re
-import time
 
 from hpc_collectors.oar.entry import Entry
+from hpc_collectors.units import local_time
 
 ACTIVE = {
     "Waiting": "pending",
@@ -58,14 +58,14 @@ def why_waiting(entry: Entry, prose: str) -> tuple[str, str]:
         return "JobHeldUser", "held until oarresume releases it"
     if entry.reservation in ("Scheduled", "toSchedule"):
         start = entry.startTime or entry.start_time
-        return "Reservation", f"reserved from {_local(start)}" if start else prose
+        return "Reservation", f"reserved from {local_time(start)}" if start else prose
     if prose and prose != FIFO_MESSAGE:
         words = prose.lower()
         if "never run" in words:
             return "NeverRuns", prose
         return next((reason for word, reason in _REASONS_IN_PROSE if word in words), "Other"), prose
     if planned := entry.scheduledStart or entry.scheduled_start:
-        return "Resources", f"planned to start at {_local(planned)}"
+        return "Resources", f"planned to start at {local_time(planned)}"
     return "Priority", prose
 
 
@@ -94,7 +94,3 @@ def how_ended(entry: Entry, out_of_time: bool) -> str:
     if "never run (deadline=" in message or "never run (expire=" in message:
         return "deadline"
     return "failed"
-
-
-def _local(moment: int) -> str:
-    return time.strftime("%Y-%m-%d %H:%M", time.localtime(moment))

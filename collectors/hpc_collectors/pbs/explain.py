@@ -1,7 +1,6 @@
 """Why a PBS job waits, from its own attributes and those of the server."""
 
 import re
-import time
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -14,6 +13,7 @@ from hpc_collectors.pbs.queues import is_scheduled, is_true
 from hpc_collectors.pbs.run_limits import Claim, Scope
 from hpc_collectors.policies import Explanation
 from hpc_collectors.records import Job
+from hpc_collectors.units import local_time
 
 _CONDITIONS = {
     "after": "start",
@@ -87,7 +87,7 @@ def _start_time(found: Explanation, client: Client, own: Attributes, job_id: str
     found.cause = "The job waits for its start time."
     with suppress(ValueError):
         start = values.moment(own.get("Execution_Time", ""), client.zone)
-        found.cause = f"The job may not start before {_local(start)}."
+        found.cause = f"The job may not start before {local_time(start)}."
     found.remedies = (f"Change that time with: qalter -a TIME '{job_id}'",)
 
 
@@ -105,7 +105,7 @@ def _in_the_queue(found: Explanation, client: Client, job: Job, own: Attributes,
         with suppress(NotApplicable):
             for reservation in client.reservations().records:
                 if reservation.name == job.reservation and reservation.start > now:
-                    start = _local(reservation.start)
+                    start = local_time(reservation.start)
                     found.cause = f"Its reservation {reservation.name} begins at {start}."
     elif queue and not is_true(queue, "started"):
         found.cause = f"Queue {name} is stopped: it starts no jobs."
@@ -183,10 +183,6 @@ def _maintenance(found: Explanation, client: Client, now: int, time_limit: int) 
     if first := min(ahead, key=lambda reservation: reservation.start, default=None):
         fits = values.clock_text((first.start - now) // 60 * 60)
         found.details += (
-            f"Maintenance {first.name} begins at {_local(first.start)}, within the job's time"
+            f"Maintenance {first.name} begins at {local_time(first.start)}, within the job's time"
             f" limit. A walltime below {fits} would end before it, if the job started now.",
         )
-
-
-def _local(moment: int) -> str:
-    return time.strftime("%Y-%m-%d %H:%M", time.localtime(moment))

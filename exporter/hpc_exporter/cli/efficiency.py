@@ -15,17 +15,14 @@ import time
 from collections.abc import Sequence
 from datetime import tzinfo
 
-from msgspec.structs import replace
-
 from hpc_collectors.errors import CollectionError, NotApplicable, UnknownJob
 from hpc_collectors.records import Job, Selection
 from hpc_exporter.analysis.job_efficiency import JobEfficiency
 from hpc_exporter.cli import efficiency_report, options
 from hpc_exporter.cli.efficiency_report import Report
-from hpc_exporter.cli.job_search import without_sudo
+from hpc_exporter.cli.job_search import owners_session
 from hpc_exporter.cli.look_back import last_week
 from hpc_exporter.cli.reports import add_report_options, print_json
-from hpc_exporter.cli.session import Session
 from hpc_exporter.collection.cluster import Cluster
 from hpc_exporter.config.strict_yaml import ConfigError
 from hpc_exporter.outputs.mail_items import day_text
@@ -55,10 +52,7 @@ def run(args: argparse.Namespace) -> int:
     span = last_week(args, int(time.time()))
     if not (job_ids or selection.users or selection.accounts or args.all_users or args.demo):
         selection = selection._replace(users=frozenset([_caller()]))
-    session = Session(args)
-    if not args.config_file:
-        own = tuple(map(without_sudo, session.config.clusters))
-        session.config = replace(session.config, clusters=own)
+    session = owners_session(args)
     clusters = session.clusters()
     try:
         if job_ids:

@@ -1,7 +1,5 @@
 """What `efficiency` prints: one cluster's jobs and suggestions as text, JSON or CSV."""
 
-import csv
-import sys
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -13,7 +11,8 @@ from hpc_exporter.analysis import sizing
 from hpc_exporter.analysis.efficiency import Use, gpu_count
 from hpc_exporter.analysis.job_efficiency import JobEfficiency, Line, Sums
 from hpc_exporter.analysis.suggestion import Suggestion
-from hpc_exporter.cli.look_back import WIDTH, csv_cell, print_wrapped
+from hpc_exporter.cli.look_back import WIDTH, print_wrapped
+from hpc_exporter.cli.reports import print_csv_records
 from hpc_exporter.config.schema import ClusterConfig
 from hpc_exporter.text import amount_text, count_text, duration_text, printable
 
@@ -82,12 +81,12 @@ def print_text(report: Report, top: int | None) -> None:
 
 
 def print_csv(reports: Sequence[Report], top: int | None) -> None:
-    writer = csv.DictWriter(sys.stdout, _CSV_COLUMNS, lineterminator="\n")
-    writer.writeheader()
-    for report in reports:
-        for line in report.jobs.lines(top):
-            row = {"cluster": report.cluster.name, **_line_keys(line)}
-            writer.writerow({column: csv_cell(value) for column, value in row.items()})
+    rows = (
+        {"cluster": report.cluster.name, **_line_keys(line)}
+        for report in reports
+        for line in report.jobs.lines(top)
+    )
+    print_csv_records(_CSV_COLUMNS, rows)
 
 
 def as_json(report: Report, top: int | None) -> dict[str, object]:

@@ -1,9 +1,9 @@
 """Why a job waits, as text and as JSON; `why` and `watch` show the same."""
 
 import textwrap
-import time
 
 from hpc_collectors.policies import Explanation
+from hpc_collectors.units import local_time
 from hpc_exporter.text import duration_text, printable
 
 WIDTH = 80
@@ -18,7 +18,7 @@ def explanation_lines(explanation: Explanation, now: float, width: int = WIDTH) 
     if explanation.never_starts:
         lines += ["", "It can never start as it was asked for."]
     elif (start := explanation.expected_start) is not None:
-        clock = time.strftime("%Y-%m-%d %H:%M", time.localtime(start))
+        clock = local_time(start)
         left = f", in {duration_text(start - now)}" if start > now else ""
         lines += ["", *wrapped(f"The scheduler expects it to start at {clock}{left}.", width)]
     if explanation.remedies:

@@ -1,5 +1,6 @@
 """Finds a job by its id, on whichever cluster has it, for a user who may not be the daemon's."""
 
+import argparse
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +11,7 @@ from msgspec.structs import replace
 from hpc_collectors.errors import CollectionError
 from hpc_collectors.records import Job
 from hpc_collectors.scheduler import Scheduler
+from hpc_exporter.cli.session import Session
 from hpc_exporter.config.schema import ClusterConfig
 from hpc_exporter.config.strict_yaml import ConfigError
 
@@ -49,8 +51,16 @@ def find_job(job_id: str, sources: Sequence[Source]) -> Found:
     return found[0]
 
 
-def without_sudo(cluster: ClusterConfig) -> ClusterConfig:
+def owners_session(args: argparse.Namespace) -> Session:
     """The site's config grants sudo to the daemon. An owner has no such right, and needs none."""
+    session = Session(args)
+    if not args.config_file:
+        own = tuple(map(_without_sudo, session.config.clusters))
+        session.config = replace(session.config, clusters=own)
+    return session
+
+
+def _without_sudo(cluster: ClusterConfig) -> ClusterConfig:
     commands = dict(cluster.commands)
     for tool, words in cluster.commands.items():
         names = [] if isinstance(words, str) else [os.path.basename(word) for word in words]

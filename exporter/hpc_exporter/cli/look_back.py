@@ -6,7 +6,6 @@ from datetime import timedelta
 from rich.cells import cell_len
 
 from hpc_exporter.cli.options import time_span
-from hpc_exporter.cost_report.csv_file import as_text
 from hpc_exporter.text import printable, wrapped
 
 WEEK = 7 * 86400
@@ -25,7 +24,3 @@ def print_wrapped(text: str, indent: str = "", hang: str = "") -> None:
     text = printable(text)
     wide_letters = max(0, cell_len(text) - len(text))  # each takes two columns
     print(wrapped(text, max(WIDTH // 2, WIDTH - wide_letters), indent, hang))
-
-
-def csv_cell(value: object) -> object:
-    return as_text(printable(value)) if isinstance(value, str) else value

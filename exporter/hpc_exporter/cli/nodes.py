@@ -9,13 +9,13 @@ Like nodes are folded into one line, whose figures are those of each node: free/
 
 import argparse
 import textwrap
-import time
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from itertools import zip_longest
 
 from hpc_collectors.errors import NotApplicable
 from hpc_collectors.records import Capacity, Listing, Node
+from hpc_collectors.units import local_time
 from hpc_exporter.analysis.nodes import folded, grouped, in_trouble
 from hpc_exporter.cli.options import add_filters, add_top, selection
 from hpc_exporter.cli.reports import add_report_options, print_csv, print_json, print_table
@@ -83,6 +83,8 @@ def _check_queues(wanted: Collection[str], listings: Collection[Listing[Node]]) 
     known = {queue for listing in listings for node in listing.records for queue in node.queues}
     known.update(*(listing.queues for listing in listings))
     for queue in wanted:
+        if listings and not known:
+            raise ConfigError("--queue: the scheduler does not say which queues a node serves")
         if listings and queue not in known:
             raise ConfigError(f"--queue: {not_one_of('queue', queue, sorted(known))}")
 
@@ -175,7 +177,7 @@ def _gpu_totals(nodes: Sequence[Node]) -> str:
 
 def _since(node: Node) -> str:
     since = node.unavailable_since
-    return time.strftime("%Y-%m-%d %H:%M", time.localtime(since)) if since else ""
+    return local_time(since) if since else ""
 
 
 def _print_fitted(

@@ -4,7 +4,7 @@ import argparse
 import csv
 import json
 import sys
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from hpc_exporter.cost_report.csv_file import as_text
 from hpc_exporter.text import printable
@@ -31,6 +31,10 @@ def print_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     writer.writerow(header)
     for row in rows:
         writer.writerow(as_text(printable(c)) if isinstance(c, str) else c for c in row)
+
+
+def print_csv_records(header: Sequence[str], records: Iterable[Mapping[str, object]]) -> None:
+    print_csv(header, ([record.get(column) for column in header] for record in records))
 
 
 def print_if_cut(shown: int, total: int, what: str) -> None:

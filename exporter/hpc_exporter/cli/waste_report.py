@@ -1,7 +1,5 @@
 """What `waste` prints: one cluster's findings as text, JSON or CSV."""
 
-import csv
-import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import tzinfo
@@ -24,7 +22,8 @@ from hpc_exporter.analysis.efficiency import (
 )
 from hpc_exporter.analysis.review import Review
 from hpc_exporter.analysis.waste import Finding, arrays_as_one, watched
-from hpc_exporter.cli.look_back import csv_cell, print_wrapped
+from hpc_exporter.cli.look_back import print_wrapped
+from hpc_exporter.cli.reports import print_csv_records
 from hpc_exporter.collection.snapshot import Snapshot
 from hpc_exporter.outputs.mail import flagged, reviewed
 from hpc_exporter.outputs.mail_items import Item, day_text
@@ -124,13 +123,13 @@ def print_text(report: Report) -> None:
 
 
 def print_csv(reports: Sequence[Report]) -> None:
-    writer = csv.DictWriter(sys.stdout, _CSV_COLUMNS, lineterminator="\n")
-    writer.writeheader()
-    for report in reports:
-        for cluster, finding, *_ in report.shown:
-            scope = "finished" if finding.series else "running"
-            row = {"cluster": cluster, "scope": scope, **_common_keys(finding)}
-            writer.writerow({column: csv_cell(value) for column, value in row.items()})
+    rows = (
+        {"cluster": cluster, "scope": "finished" if finding.series else "running"}
+        | _common_keys(finding)
+        for report in reports
+        for cluster, finding, *_ in report.shown
+    )
+    print_csv_records(_CSV_COLUMNS, rows)
 
 
 def as_json(report: Report) -> dict[str, object]:

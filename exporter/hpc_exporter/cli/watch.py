@@ -26,9 +26,8 @@ from hpc_exporter.analysis.gpu_tally import GpuTally
 from hpc_exporter.analysis.progress import progress, with_last_known_use
 from hpc_exporter.analysis.suggestion import suggest
 from hpc_exporter.cli import watch_display
-from hpc_exporter.cli.job_search import NotFound, Source, find_job, without_sudo
+from hpc_exporter.cli.job_search import NotFound, Source, find_job, owners_session
 from hpc_exporter.cli.reports import add_report_options
-from hpc_exporter.cli.session import Session
 from hpc_exporter.cli.watch_display import View
 from hpc_exporter.config.values import Period
 
@@ -48,10 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    session = Session(args)
-    if not args.config_file:
-        own = tuple(map(without_sudo, session.config.clusters))
-        session.config = replace(session.config, clusters=own)
+    session = owners_session(args)
     clusters = session.clusters()
     sources = [(cluster.config, cluster.scheduler()) for cluster in clusters]
     watcher = Watcher(args.job_id.strip(), sources, args.interval)

@@ -18,9 +18,8 @@ from hpc_collectors.policies import Explanation
 from hpc_collectors.records import WAITING_STATES, Job
 from hpc_collectors.scheduler import Scheduler
 from hpc_exporter.cli.explanation import explanation_json, explanation_lines, wrapped
-from hpc_exporter.cli.job_search import NotFound, Source, find_job, without_sudo
+from hpc_exporter.cli.job_search import NotFound, Source, find_job, owners_session
 from hpc_exporter.cli.reports import add_report_options, print_json
-from hpc_exporter.cli.session import Session
 from hpc_exporter.text import count_text, duration_text
 
 _MOST_REASONS = 5  # each costs the scheduler several calls
@@ -32,10 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    session, job_id = Session(args), args.job_id.strip()
-    if not args.config_file:
-        own = tuple(map(without_sudo, session.config.clusters))
-        session.config = replace(session.config, clusters=own)
+    session, job_id = owners_session(args), args.job_id.strip()
     clusters = session.clusters()
     try:
         sources = [(each.config, each.scheduler()) for each in clusters]

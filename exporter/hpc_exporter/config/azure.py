@@ -1,6 +1,5 @@
 """A cluster's `azure:` section."""
 
-import re
 import sys
 from functools import lru_cache
 from typing import Annotated, Literal
@@ -10,7 +9,7 @@ from msgspec import Meta
 from hpc_collectors.azure import prices
 from hpc_collectors.azure.vm import Host, Vm, VmName
 from hpc_collectors.azure.web import is_base_url
-from hpc_exporter.config.section import Amount, Name, Section, Words
+from hpc_exporter.config.section import Amount, Name, Section, Words, check_currency
 from hpc_exporter.config.values import Size
 
 ShareRule = Literal["cpus", "largest"]
@@ -66,8 +65,7 @@ class Azure(Section, frozen=True):
         return _host(size) if size and self.covers(queue) else None
 
     def __post_init__(self) -> None:
-        if not re.fullmatch("[A-Z]{3}", self.currency):
-            raise ValueError("`currency` must be three capital letters, such as USD or EUR")
+        check_currency(self.currency)
         url = self.prices_url
         if url is not None and not is_base_url(url):
             raise ValueError(f"`prices_url` must be a URL without a query, such as {prices.URL}")

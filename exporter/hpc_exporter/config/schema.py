@@ -10,7 +10,7 @@ from msgspec import Meta
 from hpc_exporter.config.azure import Azure
 from hpc_exporter.config.gpu_metrics import GpuMetrics
 from hpc_exporter.config.mail import Mail
-from hpc_exporter.config.section import Amount, Name, Section, Words
+from hpc_exporter.config.section import Amount, Name, Section, Words, check_currency
 from hpc_exporter.config.values import Address, Duration, Period, Size
 from hpc_exporter.config.waste import Queue, Waste
 
@@ -27,8 +27,7 @@ class UnitPrice(Section, frozen=True):
     currency: str
 
     def __post_init__(self) -> None:
-        if not re.fullmatch("[A-Z]{3}", self.currency):
-            raise ValueError("`currency` must be three capital letters, such as USD or EUR")
+        check_currency(self.currency)
 
 
 class ClusterConfig(Section, frozen=True):

@@ -1,5 +1,6 @@
 """What all sections of the config share."""
 
+import re
 import sys
 from typing import Annotated
 
@@ -13,3 +14,8 @@ Words = Annotated[tuple[Name, ...], Meta(min_length=1)]
 
 class Section(Struct, frozen=True, forbid_unknown_fields=True):
     pass
+
+
+def check_currency(code: str) -> None:
+    if not re.fullmatch("[A-Z]{3}", code):
+        raise ValueError("`currency` must be three capital letters, such as USD or EUR")

@@ -1,5 +1,6 @@
 import argparse
 import json
+import time
 
 import pytest
 from hypothesis import given
@@ -57,7 +58,7 @@ def report(monkeypatch, capsys, utc):
 
 @pytest.fixture
 def utc(monkeypatch):
-    monkeypatch.setattr(nodes.time, "localtime", nodes.time.gmtime)
+    monkeypatch.setattr(time, "localtime", time.gmtime)
 
 
 def test_trouble_comes_first_and_like_nodes_share_a_line(report):
@@ -105,6 +106,8 @@ def test_csv_has_a_row_for_each_node(report):
 def test_a_mistyped_queue_is_no_empty_cluster(report):
     with pytest.raises(ConfigError, match="gpu"):
         report(SITE, "--queue", "gpus")
+    with pytest.raises(ConfigError, match="does not say which queues"):
+        report([Node("n", "idle", ())], "--queue", "gpu")
 
 
 def test_long_cells_run_on_within_80_columns_and_steer_no_terminal(report):

@@ -8,6 +8,7 @@ from hpc_collectors.policies import Explanation
 from hpc_collectors.records import Job
 from hpc_collectors.slurm.why import words
 from hpc_collectors.slurm.why.inquiry import Inquiry
+from hpc_collectors.units import local_time
 
 _DEPENDENCY = re.compile(
     r"(?P<kind>[a-z]+)(?::(?P<job>\d+(?:_\d+)?)(?:_\*)?(?:\+(?P<minutes>\d+))?)?\((?P<state>\w+)\)"
@@ -32,7 +33,7 @@ def deferred(inquiry: Inquiry) -> Explanation | None:
     if not inquiry.wish.eligible:
         return None
     return Explanation(
-        cause=f"It may not begin before {words.moment(inquiry.wish.eligible)}.",
+        cause=f"It may not begin before {local_time(inquiry.wish.eligible)}.",
         remedies=(inquiry.advise("To lift that", "update JobId={} StartTime=now"),),
     )
 

@@ -6,6 +6,7 @@ from hpc_collectors.slurm import site
 from hpc_collectors.slurm.licenses import licenses
 from hpc_collectors.slurm.why import words
 from hpc_collectors.slurm.why.inquiry import Inquiry
+from hpc_collectors.units import local_time
 
 _FAULTY = ("down", "drained", "draining")
 _OUT = (*_FAULTY, "maintenance")
@@ -121,7 +122,7 @@ def awaits_reservation(inquiry: Inquiry) -> Explanation | None:
     if not own or own.start <= inquiry.now:
         return None
     return Explanation(
-        cause=f"It runs in reservation {name}, which begins at {words.moment(own.start)}.",
+        cause=f"It runs in reservation {name}, which begins at {local_time(own.start)}.",
         remedies=(inquiry.advise("To run it outside", "update JobId={} ReservationName="),),
     )
 
@@ -154,8 +155,8 @@ def runs_into_maintenance(inquiry: Inquiry) -> Explanation | None:
     window = maintenance_in_the_way(inquiry)
     if not window:
         return None
-    until = f" until {words.moment(window.end)}" if window.end else ""
-    span = f"Reservation {window.name} is from {words.moment(window.start)}{until}."
+    until = f" until {local_time(window.end)}" if window.end else ""
+    span = f"Reservation {window.name} is from {local_time(window.start)}{until}."
     if window.start <= inquiry.now:
         return Explanation(cause="Its nodes are under maintenance.", details=(span,))
     gap = window.start - inquiry.now
@@ -191,5 +192,5 @@ def nodes_out(inquiry: Inquiry) -> Explanation | None:
 
 
 def _outage(node: Node) -> str:
-    since = f" since {words.moment(node.unavailable_since)}" if node.unavailable_since else ""
+    since = f" since {local_time(node.unavailable_since)}" if node.unavailable_since else ""
     return f"{node.name} is {node.state}{since}" + (f": {node.reason}" if node.reason else ".")

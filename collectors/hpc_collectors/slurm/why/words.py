@@ -1,6 +1,5 @@
 """Amounts and times as they stand in an explanation."""
 
-import time
 from collections.abc import Sequence
 
 from hpc_collectors.slurm.resources import MIB
@@ -13,10 +12,6 @@ def clock(seconds: float) -> str:
     """A time limit as sbatch takes it: `1-02:03:00`."""
     days, rest = divmod(int(seconds), 86400)
     return f"{days}-" * bool(days) + f"{rest // 3600:02}:{rest // 60 % 60:02}:{rest % 60:02}"
-
-
-def moment(seconds: float) -> str:
-    return time.strftime("%Y-%m-%d %H:%M", time.localtime(seconds))
 
 
 def counted(count: float, noun: str) -> str:
