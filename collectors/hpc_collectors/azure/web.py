@@ -39,7 +39,7 @@ class Reply(NamedTuple):
         if self.status != 200:
             raise CollectionError(f"{self.host} answered with HTTP status {self.status}")
         try:
-            return msgspec.json.decode(self.body.removeprefix(b"\xef\xbb\xbf"), type=shape)
+            return msgspec.json.decode(self.body.decode("utf-8-sig"), type=shape)
         except msgspec.ValidationError as error:
             raise CollectionError(f"{self.host} sent JSON of another shape: {error}") from None
         except (msgspec.DecodeError, UnicodeError, RecursionError):

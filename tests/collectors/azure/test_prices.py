@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from hpc_collectors.azure.prices import MAX_PAGES, Price, RetailPrices, Throttled, parse_rows, pick
 from hpc_collectors.azure.vm import Vm
-from hpc_collectors.azure.web import Unreachable, Web
+from hpc_collectors.azure.web import Reply, Unreachable, Web
 from hpc_collectors.errors import CollectionError
 from tests.support.azure import F2, F2_SPOT, HB, MockAzure, decoys, row
 from tests.support.program import free_port
@@ -92,6 +92,10 @@ def test_every_page_is_read_without_a_pause(azure):
         "$filter": "serviceName eq 'Virtual Machines' and armRegionName eq 'westeurope'"
         " and armSkuName eq 'Standard_F2s_v2'",
     }
+
+
+def test_a_reply_may_begin_with_a_byte_order_mark():
+    assert Reply("azure", 200, {}, "[1]".encode("utf-8-sig")).document(list[int]) == [1]
 
 
 @pytest.mark.parametrize("good_pages", [0, 1])
