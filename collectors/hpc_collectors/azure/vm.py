@@ -49,6 +49,7 @@ class _Entry(msgspec.Struct):
 
 
 _decode = msgspec.json.Decoder(list[_Entry]).decode
+_shared_vm = lru_cache(maxsize=1024)(Vm.of)  # all nodes of a size then compare at once
 
 
 def parse_admin_comment(comment: str) -> Host | None:
@@ -56,7 +57,7 @@ def parse_admin_comment(comment: str) -> Host | None:
     return next(iter(parse_hosts_of_comment(comment)), None)
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=16384)  # each node has a comment of its own
 def parse_hosts_of_comment(comment: str) -> tuple[Host, ...]:
     """CycleCloud's prolog describes the first node alone; a site's own may describe them all."""
     try:
@@ -71,7 +72,7 @@ def parse_hosts_of_comment(comment: str) -> tuple[Host, ...]:
 
 
 def _host(entry: _Entry) -> Host:
-    vm = Vm.of(entry.location, entry.vm_size, entry.spot)
+    vm = _shared_vm(entry.location, entry.vm_size, entry.spot)
     # Never pcpu_count: it doubles the cost wherever Slurm counts threads.
     for cpus, guessed in ((entry.cpus, False), (entry.vcpu_count, True)):
         if cpus and 0 < cpus < _LARGEST_AMOUNT:

@@ -11,7 +11,7 @@ from typing import IO, Any
 from hpc_collectors import streams
 from hpc_collectors.errors import CollectionError
 from hpc_collectors.records import Job, Listing
-from hpc_collectors.slurm import sacct
+from hpc_collectors.slurm import report_row
 from hpc_collectors.slurm.scheduler import Slurm
 from hpc_collectors.slurm.table import Table
 from hpc_collectors.spans import Span
@@ -40,13 +40,14 @@ def runs_between(
 ) -> Iterator[tuple[Job, list[str]]]:
     """Each run that ran, ended or still waits from `start` until before `end`, once.
 
-    With it come the values of `fields`, which are in lower case.
+    The job has only what its cost depends on. With it come the values of `fields`, which are in
+    lower case.
     """
     active = _Active(slurm, problems)
-    own = [name.lower() for name in sacct.FIELDS]
+    own = [name.lower() for name in report_row.FIELDS]
     extra = [name for name in dict.fromkeys(fields) if name not in own]
     places = [(own + extra).index(name) for name in fields]
-    table = Table([*sacct.FIELDS, *extra])
+    table = Table([*report_row.FIELDS, *extra])
     options = ["-a", "-D", "--local", "--noconvert", *table.sacct_options()]
     if _SUMS_OF_STEPS.isdisjoint(fields):
         options.append("-X")
@@ -62,7 +63,8 @@ def runs_between(
         given, carried = carried, set()
         with spool.file:
             for job, row in _jobs(table, spool.file, problems):
-                spool.new_rows += job.run not in given  # the others are in any window
+                is_new = (run := job.run) not in given
+                spool.new_rows += is_new  # the others are in any window
                 any_read = True
                 if job.started and not job.ended:
                     active.complete(job)
@@ -72,9 +74,9 @@ def runs_between(
                     wanted = False
                 else:
                     lasts = job.ended is None or job.ended > position or job.started >= position
-                    wanted = lasts and job.run not in given
+                    wanted = lasts and is_new
                     if job.ended is None or job.ended > stop:
-                        carried.add(job.run)
+                        carried.add(run)
                 if wanted:
                     yield job, [row[place] for place in places]
         on_progress(stop)
@@ -133,7 +135,7 @@ def _jobs(
         for row in table.rows(iter(partial(spool.read, _CHUNK_BYTES), b""), problems):
             try:
                 if "." not in row[1]:  # else a step
-                    yield sacct.parse_job(row), row
+                    yield report_row.parse_job(row), row
             except ValueError as error:
                 problems.skip("bad_value", f"job {row[0][:40]}: {error}")
     except CollectionError as error:

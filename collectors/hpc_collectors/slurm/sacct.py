@@ -10,7 +10,6 @@ from msgspec import Struct, field
 from hpc_collectors.records import Job, Listing
 from hpc_collectors.slurm import jobstats, values
 from hpc_collectors.slurm.hostlist import parse_hosts
-from hpc_collectors.slurm.layout import fit_to_nodes
 from hpc_collectors.slurm.resources import (
     GpuFigures,
     parse_gpu_figures,
@@ -102,13 +101,6 @@ def parse_runs(table: Table, chunks: Iterable[bytes], listing: Listing[Any]) -> 
         yield _with_steps(run)
 
 
-def parse_job(cells: list[str]) -> Job:
-    """A job's own row, whose first cells are those of FIELDS."""
-    job = _job(Row(*cells[: len(FIELDS)]))
-    fit_to_nodes(job, {})
-    return job
-
-
 def _job(row: Row) -> Job:
     held = parse_tres(row.tres)
     ended = parse_time(row.ended)
@@ -151,16 +143,20 @@ def _job(row: Row) -> Job:
     )
     if row.requested_cpus.isdecimal() and 0 < int(row.requested_cpus) < (job.cpus or 0):
         job.usable_cpus = int(row.requested_cpus)
-    if job.started and job.submitted and job.started < job.submitted:
-        # The record after a resize repeats the start and the seconds of the one before it.
-        job.elapsed = job.elapsed and max(0, job.elapsed - (job.submitted - job.started))
-        job.started = job.eligible = job.submitted
+    start_at_resize(job)
     if row.comment.startswith(jobstats.PREFIX):
         job.admin_comment = ""  # it has replaced any that named a VM
         if ended and job.gpus and job.elapsed:
             busy = jobstats.busy_gpus(row.comment, sum(count for _, count in job.gpus))
             job.gpu_used = None if busy is None else busy * job.elapsed
     return job
+
+
+def start_at_resize(job: Job) -> None:
+    """The record after a resize repeats the start and the seconds of the one before it."""
+    if job.started and job.submitted and job.started < job.submitted:
+        job.elapsed = job.elapsed and max(0, job.elapsed - (job.submitted - job.started))
+        job.started = job.eligible = job.submitted
 
 
 def _step(name: str, row: Row) -> Step:

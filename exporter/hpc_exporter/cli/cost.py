@@ -6,6 +6,7 @@ include them. Days are UTC days, unless --timezone names another zone.
 
   hpc-exporter cost -o report                       today, until now
   hpc-exporter cost -s 2026-08-01 -e 2026-08-31 -o august
+  hpc-exporter cost -s 2026-08-01 -o physics --account physics
   hpc-exporter cost -o report -f jobid,user,jobname,qos --json
 """
 
@@ -27,10 +28,10 @@ from rich.progress import Progress
 
 from hpc_collectors.azure.cyclecloud import AUTOSCALE_FILE, CycleCloud, read_access
 from hpc_collectors.errors import CollectionError, NotApplicable
-from hpc_collectors.records import Job, Listing, Node
+from hpc_collectors.records import Job, Listing, Node, Selection
 from hpc_collectors.slurm import report
 from hpc_collectors.slurm.scheduler import Slurm
-from hpc_exporter.cli.options import add_days, time_span
+from hpc_exporter.cli.options import add_days, add_filters, selection, time_span
 from hpc_exporter.cli.reports import add_report_options, print_json, print_table
 from hpc_exporter.cli.session import Session
 from hpc_exporter.collection.cluster import Cluster
@@ -42,6 +43,7 @@ from hpc_exporter.cost_report.partitions import PARTITION_FILES, write_partition
 from hpc_exporter.cost_report.pricer import Pricer
 from hpc_exporter.cost_report.summary import summarize
 from hpc_exporter.text import printable
+from hpc_exporter.usage_report.wording import selected
 
 log = logging.getLogger(__name__)
 
@@ -68,6 +70,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_days(parser, "today", "until now")
     add("-o", "--out", type=Path, required=True, metavar="DIR", help="folder for the CSV files")
     add("-f", "--fmt", metavar="FIELDS", help="jobs.csv's first columns: names from sacct -e")
+    add_filters(parser)
     add("-c", "--config", metavar="FILE", help=f"CycleCloud's login (default: {AUTOSCALE_FILE})")
     trust = parser.add_mutually_exclusive_group().add_argument
     trust("--cacert", metavar="FILE", help="check CycleCloud's certificate against this CA file")
@@ -82,7 +85,10 @@ def run(args: argparse.Namespace) -> int:
     cluster, slurm = _slurm_cluster(session)
     config = _azure_config(cluster, args)
     fields = _fields(args.fmt, slurm)
+    chosen = selection(args)
     cyclecloud = _cyclecloud(config, args, cluster.config.timeout)
+    if any(chosen):
+        cyclecloud = NotApplicable("they hold whole VMs, which no filter of jobs can divide")
     try:
         args.out.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -92,10 +98,11 @@ def run(args: argparse.Namespace) -> int:
     nodes = _nodes(slurm, config)
     with _progress(span) as on_progress:
         runs = report.runs_between(slurm, *span, fields, skipped, on_progress)
-        jobs = write_jobs(args.out / "jobs.csv", runs, fields, span, pricer, nodes)
+        jobs = write_jobs(args.out / "jobs.csv", runs, fields, span, pricer, nodes, chosen)
     basis = "made-up rates" if session.demo else "list prices or configured rates"
     figures = {"cluster": cluster.name, "currency": config.currency, "estimated_from": basis}
     document: dict[str, Any] = figures | summarize(jobs, span, skipped.skipped.total())
+    document["only"] = {kind: sorted(names) for kind, names in chosen._asdict().items() if names}
     document |= {"partitions": None, "files": [str(args.out / "jobs.csv")]}
     problems, failed = [], False
     try:
@@ -230,6 +237,8 @@ def _print(figures: dict[str, Any]) -> None:
             rows = ([*map(e.get, names), f"{e['jobs']:,}", _money(e["cost"])] for e in entries)
             print_table(title, [*names, "jobs", currency], rows, left=range(len(names)))
     cost = "unknown" if figures["cost"] is None else f"{_money(figures['cost'])} {currency}"
+    if figures["only"]:
+        print(printable(selected(Selection(**figures["only"]))))
     print(f"Jobs: {cost}, without idle VMs")
     if partitions := figures["partitions"]:
         print(f"Partitions: {_money(partitions['cost'])} {currency}, with idle VMs")

@@ -123,7 +123,7 @@ def _print(report: Report, by: tuple[str, ...], top: int | None) -> None:
     else:
         for table in terminal.tables(report, by, top):
             print_table(*table, left=range(len(by)))
-    notes = [wording.selected(report.question), wording.utilisation(report)]
+    notes = [wording.selected(report.question.selection), wording.utilisation(report)]
     notes += (wording.cost_basis(report, currency) for currency in sorted(report.total.sums.costs))
     if notes := [wrapped(printable(note)) for note in notes if note]:
         print(*notes, "", sep="\n")

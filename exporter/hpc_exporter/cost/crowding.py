@@ -1,11 +1,12 @@
 """When the jobs on a node held more CPUs than it has. They then share the cost of its one VM."""
 
+import struct
 from array import array
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
-from operator import attrgetter
+from operator import attrgetter, le
 
 from hpc_collectors.records import Job
 from hpc_exporter.cost.placement import Placement, billed_span, is_billing
@@ -15,6 +16,7 @@ from hpc_exporter.ledger.fleet import Overload
 _FULL = 1 << 31  # a node's CPUs; shares are rounded down to whole parts of this
 _LISTING_SECONDS = 10  # by so much the ages in one listing may differ
 _stop = attrgetter("stop")
+_pack_run = struct.Struct("3I").pack
 
 
 class Occupancy:
@@ -44,9 +46,10 @@ class Occupancy:
         start, stop = billed_span(job)
         if 0 <= start < stop < 1 << 32:
             for part in placed.parts:
-                run = (start, stop, int(part.least_load * _FULL))
-                for node in part.nodes:
-                    self._runs[node].extend(run)
+                if part.nodes:
+                    run = _pack_run(start, stop, int(part.least_load * _FULL))
+                    for node in part.nodes:
+                        self._runs[node].frombytes(run)
 
 
 def within(overloads: Sequence[Overload], start: float, stop: float) -> Iterator[Overload]:
@@ -79,6 +82,9 @@ def loads_now(running: Iterable[Part]) -> dict[str, float]:
 
 
 def _sweep(runs: Sequence[int], since: int) -> Iterator[Overload]:
+    starts, stops = sorted(runs[0::3]), sorted(runs[1::3])
+    if all(map(le, stops, starts[1:])):  # one run after another, as on most nodes in the cloud
+        return
     changes: dict[int, int] = defaultdict(int)
     values = iter(runs)
     for start, stop, load in zip(values, values, values, strict=True):

@@ -3,7 +3,6 @@
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from operator import attrgetter
 
 from hpc_collectors.azure.vm import Host, Vm, parse_hosts_of_comment
@@ -21,22 +20,35 @@ class NodeSizes:
     def __init__(self, histories: dict[str, list[SizePeriod]] | None = None) -> None:
         self.histories = histories or {}
         self.changed: set[str] = set()
+        self._only_size = {node: _only_size(past) for node, past in self.histories.items()}
 
     def note_comment(self, job: Job) -> None:
-        with suppress(ValueError):
-            for host in parse_hosts_of_comment(job.admin_comment):
-                if job.started and host.name in job.hosts:
-                    self._note(host.name, job.started, host)
+        try:
+            hosts = parse_hosts_of_comment(job.admin_comment)
+        except ValueError:
+            return
+        for host in hosts:
+            if job.started and host.name in job.hosts:
+                self._note(host.name, job.started, host)
 
     def note_partitions(self, nodes: Iterable[Node], config: Azure) -> None:
         for node in nodes:
             if host := _configured(node, config):
                 self._note(node.name, _FROM_THE_CONFIG, host)
 
+    def are_all(self, vm: Vm, nodes: Iterable[str]) -> bool:
+        """Whether none of these nodes is known ever to have had another size."""
+        for node in nodes:  # noqa: SIM110 - all() takes twice as long
+            if self._only_size.get(node, vm) != vm:
+                return False
+        return True
+
     def grouped(
         self, job: Job, described: Sequence[Host], usual: Host | None
     ) -> list[tuple[Host, tuple[str, ...]]]:
         """A job's nodes by their size; `usual` stands in for unknown ones, else there are none."""
+        if len(described) == 1 and self.are_all(described[0].vm, job.hosts):
+            return [(described[0], job.hosts)]
         own = {host.name: host for host in described}
         # What the first node no longer is, the others probably no longer are.
         outdated = {p.host.vm for p in self.histories.get(usual.name, ())} if usual else ()
@@ -85,6 +97,8 @@ class NodeSizes:
 
     def _note(self, node: str, since: int, host: Host) -> None:
         history = self.histories.setdefault(node, [])
+        if history and history[-1].host == host and history[-1].since <= since:
+            return
         place = bisect_right(history, since, key=_since)
         if place and history[place - 1].host == host:
             return
@@ -92,6 +106,12 @@ class NodeSizes:
         stop = place + 1 if place < len(history) and history[place].host == host else place
         history[first:stop] = [SizePeriod(since, host)]
         self.changed.add(node)
+        self._only_size[node] = _only_size(history)
+
+
+def _only_size(history: Sequence[SizePeriod]) -> Vm | None:
+    vms = {period.host.vm for period in history}
+    return vms.pop() if len(vms) == 1 else None
 
 
 def _configured(node: Node, config: Azure) -> Host | None:

@@ -1,7 +1,8 @@
 """Which VMs a job is charged for, and how much of them."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from hpc_collectors.azure.vm import Host, parse_hosts_of_comment
 from hpc_collectors.records import Job
@@ -23,7 +24,7 @@ NOT_AZURE = "not_azure"  # outside `only_partitions`, which is no fault
 COMMENT_DELAY_SECONDS = 60
 
 
-class Placement(NamedTuple):
+class Placement(Struct, array_like=True, frozen=True, gc=False):
     parts: tuple[Part, ...]
     from_partition: bool = False
     cpus_guessed: bool = False
@@ -68,9 +69,10 @@ def _described(job: Job) -> tuple[tuple[Host, ...], str]:
     except ValueError:
         return (), BAD_COMMENT
     # The prolog can leave one part's comment on all parts of an array or a heterogeneous job.
-    is_part = job.array_id or "+" in job.id
-    if is_part and hosts and hosts[0].name and job.hosts:
-        return tuple(host for host in hosts if host.name in job.hosts), BAD_COMMENT
+    if hosts and job.hosts and (job.array_id or "+" in job.id) and hosts[0].name:
+        if len(hosts) > 1 or hosts[0].name not in job.hosts:
+            hosts = tuple(host for host in hosts if host.name in job.hosts)
+        return hosts, BAD_COMMENT
     return hosts, NO_COMMENT
 
 
@@ -91,14 +93,18 @@ def _parts(
         all_gpus += count * (size.gpus or 0)
         all_memory += count * (size.memory or 0)
         has_memory &= size.memory is not None
-    of_memory = min(1, job.memory / all_memory) if job.memory and has_memory else 0
-    of_gpus = min(1, sum(n for _, n in job.gpus) / all_gpus) if job.gpus and all_gpus else 0
+    # This runs for each job of a report, and min() and max() would double its time.
+    of_memory = job.memory / all_memory if job.memory and has_memory else 0
+    of_gpus = sum(n for _, n in job.gpus) / all_gpus if job.gpus and all_gpus else 0
     parts = []
     for size, nodes in sizes:
         count = len(nodes) or job.nodes or 1
         by_cpus = cpus * count / all_cpus
-        by_largest = max(by_cpus, count * of_memory, count * of_gpus if size.gpus else 0)
-        least_load = max(1, cpus - (all_cpus - size.cpus)) / size.cpus
+        of_others = of_gpus if size.gpus and of_gpus > of_memory else of_memory
+        by_others = count * of_others if of_others < 1 else count
+        by_largest = by_others if by_others > by_cpus else by_cpus
+        least_cpus = cpus - (all_cpus - size.cpus)
+        least_load = (least_cpus if least_cpus > 1 else 1) / size.cpus
         # A job with more CPUs than its nodes have shows only that their size is wrong.
         shared = nodes if knows_nodes and least_load <= 1 else ()
         parts.append(Part(size.vm, by_cpus, by_largest, shared, least_load))

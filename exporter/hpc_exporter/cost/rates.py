@@ -7,7 +7,8 @@ follow from the list prices that have been seen and from today's config.
 import math
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from hpc_collectors.azure.prices import Price
 from hpc_collectors.azure.vm import Vm
@@ -19,7 +20,7 @@ from hpc_exporter.ledger.store import Database
 TRUSTED_SECONDS = 86400
 
 
-class Charge(NamedTuple):
+class Charge(Struct, gc=False):
     cost: float  # of one VM
     price: Price  # with the mean rate, if that changed meanwhile
     backdated: bool
@@ -39,6 +40,8 @@ class Timeline:
     def charge(self, start: float, stop: float) -> Charge:
         index = bisect_right(self._ends, start)
         until, price, backdated = self.steps[index]
+        if start <= stop <= until:
+            return Charge(price.per_hour * (stop - start) / 3600, price, backdated)
         cost = price.per_hour * max(0, min(stop, until) - start) / 3600
         changed = False
         while until < stop:

@@ -24,7 +24,7 @@ class Shares:
     def cost(self, part: Part, timeline: Timeline, start: float, stop: float) -> float:
         cost = 0.0
         for until, rule in self._rules:
-            if start < (end := min(stop, until)):
+            if start < (end := stop if stop < until else until):
                 whole = timeline.charge(start, end).cost
                 if self._overloads:
                     whole -= self._paid_by_others(part, timeline, start, end)

@@ -6,7 +6,7 @@ from hpc_collectors.records import Job, Node
 from hpc_exporter.config.azure import Azure
 from hpc_exporter.cost.crowding import Occupancy, highest
 from hpc_exporter.cost.node_sizes import NodeSizes
-from hpc_exporter.cost.placement import place
+from hpc_exporter.cost.placement import Placement, place
 from hpc_exporter.ledger.fleet import Fleet
 from hpc_exporter.ledger.store import Database
 
@@ -22,9 +22,15 @@ class Survey:
 
     def add(self, job: Job) -> None:
         if job.started is not None and job.hosts:
-            self.sizes.note_comment(job)
-            if not isinstance(placed := place(job, self._config, self.sizes), str):
-                self.occupancy.add(job, placed)
+            self.add_and_place(job)
+
+    def add_and_place(self, job: Job) -> Placement | str:
+        """For a run that has started. Later runs may yet show other sizes among its nodes."""
+        self.sizes.note_comment(job)
+        placed = place(job, self._config, self.sizes)
+        if not isinstance(placed, str):
+            self.occupancy.add(job, placed)
+        return placed
 
     def add_each_once(self, finished: Iterable[Job], queue: Sequence[Job]) -> None:
         """A listing may still show a run that has ended, or all sizes of a resized job as one."""

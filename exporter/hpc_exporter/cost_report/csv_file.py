@@ -1,9 +1,12 @@
 """The report's CSV files, and the price columns that they share."""
 
 import csv
-from collections.abc import Callable, Iterator, Sequence
+import io
+import re
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TextIO
 
 from hpc_collectors.azure.prices import Price
 from hpc_collectors.azure.vm import Vm
@@ -13,16 +16,36 @@ PRICE_COLUMNS = ("sku_name", "region", "spot", "meter", "meterid", "metercat", "
 
 Cells = Sequence[object]
 
+LINE_END = "\r\n"
+
 _FORMULA_SIGNS = ("=", "+", "-", "@")
+_MAY_BE_FORMULA = re.compile(r",[\s=+@-]")
 
 
 @contextmanager
-def csv_file(path: Path, header: Sequence[str]) -> Iterator[Callable[[Cells], object]]:
-    """Gives the function that writes a row. Pass its texts through `as_text`."""
+def csv_file(path: Path, header: Sequence[str]) -> Iterator[TextIO]:
     with whole_file(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file)
-        writer.writerow(header)
-        yield writer.writerow
+        file.write(joined(header) + LINE_END)
+        yield file
+
+
+def joined(cells: Cells) -> str:
+    """A row, or a part of one, without a line's end. Pass its texts through `as_text`."""
+    line = io.StringIO()
+    csv.writer(line).writerow(cells)
+    return line.getvalue().removesuffix(LINE_END)
+
+
+def leading_texts(cells: Sequence[str]) -> str:
+    """The first cells of a row, as text and each with its comma.
+
+    Few rows need quotes, and the csv module takes four times as long to find that out.
+    """
+    line = ",".join((*cells, ""))
+    needs_quotes = line.count(",") > len(cells) or '"' in line or "\n" in line or "\r" in line
+    if needs_quotes or _MAY_BE_FORMULA.search("," + line):
+        return joined((*map(as_text, cells), ""))
+    return line
 
 
 def as_text(cell: str) -> str:

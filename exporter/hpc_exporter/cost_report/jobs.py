@@ -1,29 +1,36 @@
 """jobs.csv, and the sums that go with it."""
 
-import pickle
-import tempfile
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from itertools import islice
 from pathlib import Path
 
+from hpc_collectors.azure.prices import Price
 from hpc_collectors.azure.vm import Vm
-from hpc_collectors.errors import CollectionError
-from hpc_collectors.records import Job, Node
+from hpc_collectors.records import Job, Node, Selection
 from hpc_collectors.slurm.report import TIME_FIELDS
-from hpc_exporter.cost.placement import NO_PRICE, billed_span
-from hpc_exporter.cost_report.csv_file import PRICE_COLUMNS, as_text, csv_file, price_cells
+from hpc_exporter.cost.placement import NO_PRICE, Placement, billed_span
+from hpc_exporter.cost_report.csv_file import (
+    LINE_END,
+    PRICE_COLUMNS,
+    csv_file,
+    joined,
+    leading_texts,
+    price_cells,
+)
 from hpc_exporter.cost_report.pricer import Pricer
+from hpc_exporter.cost_report.spool import PlacedRun, spooled
+from hpc_exporter.ledger.runs import job_of, record_of
 
 DEFAULT_FIELDS = (
     *("jobid", "user", "account", "cluster", "partition", "ncpus", "nnodes"),
     *("submit", "start", "end", "elapsedraw", "state"),
 )
 _EXAMPLES = 3
-_RUNS_PER_BATCH = 1000
+_EVERY_JOB = Selection()
+_SECONDS = [f"{second:02}" for second in range(60)]
 
 
 @dataclass(slots=True)
@@ -65,78 +72,118 @@ def write_jobs(
     span: tuple[int, int],
     pricer: Pricer,
     nodes: Iterable[Node] = (),
+    selection: Selection = _EVERY_JOB,
 ) -> JobSummary:
-    """A row for each VM size of each priced run, with its cost and `elapsedraw` within `span`."""
-    summary, config = JobSummary(), pricer.config
-    cached_as_text = lru_cache(maxsize=8192)(as_text)  # most cells repeat: users, states, counts
-    spellings: list[Callable[[str], str]] = [
-        _utc if name in TIME_FIELDS else cached_as_text for name in fields
-    ]
-    elapsed_places = [number for number, name in enumerate(fields) if name == "elapsedraw"]
-    cached_price_cells = lru_cache(maxsize=1024)(price_cells)
-    with csv_file(path, (*fields, *PRICE_COLUMNS, "cost")) as write:
-        for job, values in _surveyed(runs, pricer, nodes):
-            if not config.covers(job.queue):
-                summary.not_azure += job.count
-                continue
-            if job.started is None:
-                summary.never_started += job.count
-                continue
-            if job.runaway:
-                summary.runaways.append(job.id)
-            placed = pricer.place(job)
-            if isinstance(placed, str):
-                summary.leave_out(placed, job.id)
-                continue
-            priced = [(part, t) for part in placed.parts if (t := pricer.timeline(part.vm))]
-            if len(priced) < len(placed.parts):
-                sku = next(part.vm.sku for part in placed.parts if not pricer.timeline(part.vm))
-                summary.leave_out(NO_PRICE, f"{job.id} on {sku}")
-                continue
-            start, stop = billed_span(job)
-            start = max(start, span[0])
-            stop = max(start, min(stop, span[1]))
-            cells = [spell(value) for spell, value in zip(spellings, values, strict=True)]
-            for number in elapsed_places:
-                cells[number] = str(stop - start)
-            whole, backdated = 0.0, False
-            for part, timeline in priced:
-                charge = timeline.charge(start, stop)
-                cost = pricer.shares.cost(part, timeline, start, stop)
-                write((*cells, *cached_price_cells(part.vm, charge.price, config.currency), cost))
-                summary.by_vm[part.vm].add(cost)
-                whole, backdated = whole + cost, backdated or charge.backdated
-            summary.processed += 1
-            summary.running += job.ended is None and not job.runaway
-            summary.backdated += backdated
-            summary.from_partition += placed.from_partition
-            summary.cpus_guessed += placed.cpus_guessed
-            summary.by_user[job.user].add(whole)
-            summary.by_account[job.account].add(whole)
+    """A row for each VM size of each priced run, with its cost and `elapsedraw` within `span`.
+
+    `runs` are everyone's, whatever is selected: a run's cost depends on its neighbours.
+    """
+    summary = JobSummary()
+    placed_runs = _placed_runs(runs, fields, span, pricer, nodes, selection, summary)
+    with csv_file(path, (*fields, *PRICE_COLUMNS, "cost")) as file:
+        file.writelines(_lines(spooled(placed_runs), pricer, summary))
     return summary
 
 
-def _surveyed(
-    runs: Iterable[tuple[Job, list[str]]], pricer: Pricer, nodes: Iterable[Node]
-) -> Iterator[tuple[Job, list[str]]]:
-    """The runs again, once the pricer has seen them all: a run's cost depends on its neighbours."""
+def _placed_runs(
+    runs: Iterable[tuple[Job, list[str]]],
+    fields: Sequence[str],
+    span: tuple[int, int],
+    pricer: Pricer,
+    nodes: Iterable[Node],
+    selection: Selection,
+    summary: JobSummary,
+) -> Iterator[PlacedRun]:
+    """Shows all runs to the pricer, and gives the selected ones that started on Azure."""
+    time_places = [number for number, name in enumerate(fields) if name in TIME_FIELDS]
+    elapsed_places = [number for number, name in enumerate(fields) if name == "elapsedraw"]
+    covers, is_filtered, (first, end) = pricer.config.covers, any(selection), span
+    with pricer.surveying(nodes) as survey:
+        for job, cells in runs:
+            if is_filtered and not selection.matches(job):
+                survey.add(job)
+            elif not covers(job.queue):
+                survey.add(job)
+                summary.not_azure += job.count
+            elif job.started is None:
+                summary.never_started += job.count
+            else:
+                if job.runaway:
+                    summary.runaways.append(job.id)
+                start, stop = billed_span(job)
+                if start < first or stop > end:
+                    start = max(start, first)
+                    stop = max(start, min(stop, end))
+                for number in time_places:
+                    cells[number] = _utc(cells[number])
+                for number in elapsed_places:
+                    cells[number] = str(stop - start)
+                run = PlacedRun(
+                    id=job.id,
+                    user=job.user,
+                    account=job.account,
+                    start=start,
+                    stop=stop,
+                    is_running=job.ended is None and not job.runaway,
+                    cells=leading_texts(cells),
+                    placed=survey.add_and_place(job),
+                )
+                if len(job.hosts) > 1:
+                    run.hosts, run.job = job.hosts, record_of(job)
+                yield run
 
-    def spooled(unread: Iterator[tuple[Job, list[str]]]) -> Iterator[Job]:
-        while batch := list(islice(unread, _RUNS_PER_BATCH)):
-            pickle.dump(batch, file)
-            yield from (job for job, _ in batch)
 
-    try:
-        with tempfile.TemporaryFile() as file:
-            pricer.survey(spooled(iter(runs)), nodes)
-            size = file.tell()
-            file.seek(0)
-            while file.tell() < size:
-                yield from pickle.load(file)
-    except OSError as error:
-        folder = tempfile.gettempdir()
-        raise CollectionError(f"cannot keep the runs in {folder}: {error.strerror}") from None
+def _lines(runs: Iterable[PlacedRun], pricer: Pricer, summary: JobSummary) -> Iterator[str]:
+    """The rows of the runs that have a price. All are counted in `summary`."""
+
+    @lru_cache(maxsize=1024)
+    def price_text(vm: Vm, price: Price) -> str:
+        return joined(price_cells(vm, price, pricer.config.currency))
+
+    for run in runs:
+        placed = _placed_anew(run, pricer) if run.job else run.placed
+        if isinstance(placed, str):
+            summary.leave_out(placed, run.id)
+            continue
+        priced = []
+        for part in placed.parts:
+            if (timeline := pricer.timeline(part.vm)) is None:
+                summary.leave_out(NO_PRICE, f"{run.id} on {part.vm.sku}")
+                break
+            priced.append((part, timeline))
+        else:
+            whole, backdated = 0.0, False
+            for part, timeline in priced:
+                charge = timeline.charge(run.start, run.stop)
+                cost = pricer.shares.cost(part, timeline, run.start, run.stop)
+                yield f"{run.cells}{price_text(part.vm, charge.price)},{cost!r}{LINE_END}"
+                summary.by_vm[part.vm].add(cost)
+                whole, backdated = whole + cost, backdated or charge.backdated
+            summary.processed += 1
+            summary.running += run.is_running
+            summary.backdated += backdated
+            summary.from_partition += placed.from_partition
+            summary.cpus_guessed += placed.cpus_guessed
+            summary.by_user[run.user].add(whole)
+            summary.by_account[run.account].add(whole)
+
+
+def _placed_anew(run: PlacedRun, pricer: Pricer) -> Placement | str:
+    """A run on several nodes, of whose sizes later runs may have shown more."""
+    placed = run.placed
+    if isinstance(placed, str) or placed.from_partition or len(placed.parts) > 1:
+        return pricer.place(job_of(run.job))
+    is_settled = pricer.sizes.are_all(placed.parts[0].vm, run.hosts)
+    return placed if is_settled else pricer.place(job_of(run.job))
 
 
 def _utc(text: str) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(int(text))) if text.isdecimal() else text
+    if not text.isdecimal():
+        return text
+    moment = int(text)
+    return _utc_minute(moment // 60) + _SECONDS[moment % 60]
+
+
+@lru_cache(maxsize=16384)
+def _utc_minute(minute: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:", time.gmtime(minute * 60))

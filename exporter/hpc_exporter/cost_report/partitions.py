@@ -1,5 +1,6 @@
 """partition.csv and partition_hourly.csv: what whole VMs cost, busy or idle."""
 
+import csv
 from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -29,20 +30,21 @@ def write_partitions(
     totals = cyclecloud.total(*span)
     hours_at: dict[tuple[str, Vm], dict[float, float]] = defaultdict(lambda: defaultdict(float))
     with (
-        csv_file(folder / PARTITION_FILES[0], _COLUMNS) as write_total,
-        csv_file(folder / PARTITION_FILES[1], ("start", "end", *_COLUMNS)) as write_hour,
+        csv_file(folder / PARTITION_FILES[0], _COLUMNS) as total_file,
+        csv_file(folder / PARTITION_FILES[1], ("start", "end", *_COLUMNS)) as hourly_file,
     ):
         for interval in cyclecloud.hourly(*span):
             for use in interval.uses:
                 if price := _price(use, interval, pricer):
-                    write_hour((interval.start, interval.end, *_cells(use, price, pricer)))
+                    cells = (interval.start, interval.end, *_cells(use, price, pricer))
+                    csv.writer(hourly_file).writerow(cells)
                     hours_at[use.nodearray, use.vm][price.per_hour] += use.vm_hours
         for interval in totals:
             summary.unpriced += interval.incomplete
             for use in interval.uses:
                 if price := _price(use, interval, pricer):
                     price = _weighted(price, hours_at[use.nodearray, use.vm])
-                    write_total(_cells(use, price, pricer))
+                    csv.writer(total_file).writerow(_cells(use, price, pricer))
                     summary.cost += use.vm_hours * price.per_hour
                 else:
                     summary.unpriced.append(use.nodearray)

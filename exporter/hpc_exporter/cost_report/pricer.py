@@ -2,8 +2,8 @@
 
 import logging
 import time
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 
 from hpc_collectors.azure.prices import Throttled
 from hpc_collectors.azure.vm import Vm
@@ -38,7 +38,7 @@ class Pricer:
         self._settled: dict[Vm, list[RatePeriod]] = {}
         self._timelines: dict[Vm, Timeline | None] = {}
         self._given_up = False
-        self._sizes = NodeSizes()
+        self.sizes = NodeSizes()
         self._rules: list[RulePeriod] = []
         self._overloads: dict[str, list[Overload]] = {}
         try:
@@ -46,23 +46,23 @@ class Pricer:
                 self._list.load(db)
                 self._settled = self._list.stored.settled(db)
                 fleet = Fleet(cluster.name)
-                self._sizes = NodeSizes(fleet.sizes(db))
+                self.sizes = NodeSizes(fleet.sizes(db))
                 self._rules, self._overloads = fleet.rules(db), fleet.overloads(db)
         except LedgerError as error:
             log.warning("earlier prices are unknown, so today's are used: %s", error)
         self.shares = Shares(self._rules, config.share, self._overloads)
 
-    def survey(self, runs: Iterable[Job], nodes: Iterable[Node]) -> None:
+    @contextmanager
+    def surveying(self, nodes: Iterable[Node]) -> Iterator[Survey]:
         """Adds what a report's own runs show of their nodes to what the ledger knows."""
-        survey = Survey(self.config, self._sizes, nodes)
-        for job in runs:
-            survey.add(job)
+        survey = Survey(self.config, self.sizes, nodes)
+        yield survey
         for node, found in survey.occupancy.overloads().items():
             self._overloads[node] = highest(self._overloads.get(node, []), found)
         self.shares = Shares(self._rules, self.config.share, self._overloads)
 
     def place(self, job: Job) -> Placement | str:
-        return place(job, self.config, self._sizes)
+        return place(job, self.config, self.sizes)
 
     def timeline(self, vm: Vm) -> Timeline | None:
         if vm not in self._timelines:

@@ -39,7 +39,7 @@ def add(db: Database, cluster: str, jobs: Iterable[Job], problems: Listing[Any])
                 columns = (job.run, job.started, job.ended, job.user, job.account, job.queue)
                 db.execute(
                     "INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)",
-                    (cluster, *columns, _encode(astuple(job))),
+                    (cluster, *columns, record_of(job)),
                 )
         except (OverflowError, TypeError, UnicodeError) as error:
             problems.skip("bad_value", f"job {job.id}: {error}")
@@ -88,6 +88,10 @@ def overlapping(
             if len(rows) < _RUNS_PER_READING:
                 break
             ended, seq, _ = rows[-1]
+
+
+def record_of(job: Job) -> bytes:
+    return _encode(astuple(job))
 
 
 def job_of(record: bytes) -> Job:

@@ -45,7 +45,7 @@ def render(reports: Sequence[Report], top: int | None, is_demo: bool) -> str:
         clusters=[_cluster(report, top or _USUAL_TOP) for report in reports],
         month=wording.month(question),
         days=wording.days(question),
-        selected=wording.selected(question),
+        selected=wording.selected(question.selection),
         is_demo=is_demo,
         made=f"{datetime.now(question.zone):%F %H:%M} by hpc-exporter {__version__}",
     )

@@ -2,6 +2,7 @@
 
 from datetime import datetime
 
+from hpc_collectors.records import Selection
 from hpc_exporter.text import amount_text
 from hpc_exporter.usage_report.report import Question, Report
 
@@ -55,9 +56,9 @@ def title(report: Report) -> str:
     return f"{report.cluster.name}: {days(report.question)}"
 
 
-def selected(question: Question) -> str:
+def selected(selection: Selection) -> str:
     """Which jobs the report is about; empty for all."""
-    chosen = question.selection._asdict().items()
+    chosen = selection._asdict().items()
     parts = [
         f"{kind if len(names) > 1 else kind.removesuffix('s')} {', '.join(sorted(names))}"
         for kind, names in chosen

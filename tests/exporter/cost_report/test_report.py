@@ -13,8 +13,8 @@ from pytest import approx
 from hpc_collectors.azure.cyclecloud import CycleCloud, read_access
 from hpc_collectors.azure.prices import Price
 from hpc_collectors.errors import CollectionError, TooMuch
-from hpc_collectors.records import Job, Listing
-from hpc_collectors.slurm import sacct, squeue
+from hpc_collectors.records import Job, Listing, Selection
+from hpc_collectors.slurm import report_row, squeue
 from hpc_collectors.slurm.report import runs_between
 from hpc_collectors.slurm.scheduler import Slurm
 from hpc_exporter.cli.main import main
@@ -146,9 +146,9 @@ def test_running_jobs_without_a_controller_are_a_failure_and_booting_ones_have_n
 def test_a_runaway_job_is_named_and_charged_no_more_than_its_limit(replay, tmp_path, capsys):
     started = int(time.time()) - 2 * DAY
     row = {"JobID": 880, "JobIDRaw": 880, "User": "ines", "Partition": "p", "State": "RUNNING"}
-    row |= {"Submit": started, "Eligible": started, "Start": started, "End": "Unknown"}
+    row |= {"Submit": started, "Start": started, "End": "Unknown"}
     row |= {"ElapsedRaw": 2 * DAY, "TimelimitRaw": 60, "AllocTRES": "cpu=120,node=1"}
-    add_table(replay, "sacct", sacct, [row])
+    add_table(replay, "sacct", report_row, [row])
     add_table(replay, "squeue", squeue, [])
     azure = {"prices_url": None, "rates": [HB._asdict() | {"per_hour": 4.68}]}
     azure["partitions"] = {"p": HB._asdict() | {"cpus": 120}}
@@ -178,9 +178,38 @@ def test_columns_and_an_unrounded_cost(out, pricer):
 
 def test_names_stay_text(out, pricer):
     formulas = ["=1+1", "+x", "-x", "@x", "\t=x"]
-    plain = ['a,"b"\nc', "x\r=1", "données", "a=b"]
+    plain = ['a,"b"\nc', "a,b", '"', "a\nb", "x\r=1", " a", "", "données", "a=b"]
     rows, _ = write(out, map(job, formulas + plain), pricer())
     assert [row["jobname"] for row in rows] == [f"'{name}" for name in formulas] + plain
+
+
+def test_a_selected_job_still_shares_its_vm_with_the_others(out, pricer):
+    ada, bob = (job(name, hosts=("c1-htc-1",)) for name in ("ada's", "bob's"))
+    bob[0].user = "bob"
+    only_bob = Selection(users=frozenset({"bob"}))
+    jobs = [ada, job(started=None), bob]
+    summary = write_jobs(out / "jobs.csv", jobs, ["jobname"], (T, NOW), pricer(), (), only_bob)
+    (row,) = read_csv(out / "jobs.csv")
+    assert (row["jobname"], float(row["cost"])) == ("bob's", approx(0.097 / 2))
+    assert summarize(summary, (T, NOW), 0)["jobs"]["total"] == 1
+
+
+def test_filters_leave_out_the_files_of_whole_vms(azure, out, capsys):
+    def report(*options):
+        day = time.strftime("%F", time.gmtime(time.time() - DAY))
+        argv = ["cost", "--demo", "--demo.jobs", "20", "-s", day, "-e", day, "-o", str(out)]
+        assert main([*argv, "--json", *options]) == 0
+        return json.loads(capsys.readouterr().out), read_csv(out / "jobs.csv")
+
+    _, everyones = report()
+    account, queue = everyones[0]["account"], everyones[0]["partition"]
+    login = ("-c", str(azure.autoscale_json(out)))
+    summary, rows = report("--account", account, "--queue", queue, *login)
+    assert rows == [r for r in everyones if (r["account"], r["partition"]) == (account, queue)]
+    assert len(rows) < len(everyones)
+    assert summary["only"] == {"accounts": [account], "queues": [queue]}
+    assert (summary["partitions"], azure.requests) == (None, [])
+    assert "whole VMs" in summary["problems"][0]
 
 
 def test_jobs_without_a_price_are_counted_and_have_no_row(out, pricer):
