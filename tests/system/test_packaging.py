@@ -78,6 +78,29 @@ def test_the_bundle_runs_on_glibc_2_28(bundle, tmp_path):
     assert scrape.total("hpc_jobs") > 100
 
 
+def test_the_bundle_has_every_file_and_can_import_every_module(bundle):
+    (installed,) = bundle.glob("lib/python*/site-packages")
+    shipped = bundle / "share/hpc-exporter"
+    for folder, place in {
+        "exporter": installed,
+        "collectors": installed,
+        "deploy/systemd": shipped / "systemd",
+        "deploy/prometheus": shipped / "prometheus",
+        "grafana/dashboards": shipped / "grafana/dashboards",
+    }.items():
+        names = output("git", "ls-files", ":!tests", cwd=CHECKOUT / folder).split()
+        assert names and [name for name in names if not (place / name).exists()] == []
+
+    # Some are imported only on first use, and the bundle's standard library is pruned.
+    script = """import pkgutil, hpc_collectors, hpc_exporter
+for top in (hpc_collectors, hpc_exporter):
+    for module in pkgutil.walk_packages(top.__path__, f"{top.__name__}."):
+        __import__(module.name)
+        print(module.name)"""
+    imported = output(bundle / "libexec/hpc-exporter", "-I", "-c", script).split()
+    assert "hpc_exporter.web.template" in imported
+
+
 def test_the_bundle_heeds_no_python_variable_and_adds_none_for_the_tools(bundle, tmp_path):
     (tmp_path / "link").symlink_to(bundle / "bin/hpc-exporter")
     (tmp_path / "yaml.py").write_text("raise SystemExit('not the bundled module')")

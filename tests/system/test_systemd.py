@@ -163,6 +163,7 @@ def test_the_drop_in_leaves_only_the_state_folder_and_tmp_writable(packaged):
     assert "NoNewPrivs:\t1" in packaged.sh(f"cat /proc/{packaged.show('MainPID')}/status")
     shows_the_queue(packaged, "alpha")
     has_counted(packaged, packaged.finish_a_job())
+    assert "<h2>alpha</h2>" in packaged.sh("curl -sSf localhost:10342/")
     packaged.sh("systemctl reload hpc-exporter; hpc-exporter check-service")
 
 
