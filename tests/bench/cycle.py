@@ -74,7 +74,7 @@ def add_a_month_of_counters(ledger, world):
         for owner in owners
     }
     with ledger.transaction() as db:
-        totals.add(db, "bench", amounts, NOW)
+        totals.add(db, "bench", amounts, NOW - 3600)
 
 
 def cycles(load, folder, tools):

@@ -20,6 +20,7 @@ class Vm(NamedTuple):
     spot: bool
 
     @classmethod
+    @lru_cache(maxsize=256)  # nodes share the result
     def of(cls, region: str, sku: str, spot: bool) -> "Vm":
         """`West Europe` is the display name of `westeurope`."""
         return cls(region.replace(" ", "").lower(), sku.strip(), spot)

@@ -71,7 +71,7 @@ _MOST_TASKS = 100_000
 
 def parse_jobs(table: Table, chunks: Iterable[bytes]) -> Listing[Job]:
     listing: Listing[Job] = Listing()
-    alike: dict[str, Job] = {}
+    alike: dict[int, Job] = {}
     for cells in table.rows(chunks, listing):
         row = Row(*cells)
         try:
@@ -88,9 +88,10 @@ def _is_plain_waiting(row: Row) -> bool:
     return row.state == "PENDING" and row.job_id == row.raw_id
 
 
-def _fold(row: Row, alike: dict[str, Job], listing: Listing[Job]) -> None:
+def _fold(row: Row, alike: dict[int, Job], listing: Listing[Job]) -> None:
     """Counts a waiting job with the first one like it, which keeps the earliest eligible time."""
-    key = f"{row.priority == '0'}{row.eligible.isdecimal()}" + "\0".join(_LIKENESS(row))
+    # The text itself would take more memory than the job; 64 bits tell a million jobs apart.
+    key = hash((row.priority == "0", row.eligible.isdecimal(), "\0".join(_LIKENESS(row))))
     if (first := alike.get(key)) is None:
         listing.add(alike.setdefault(key, _job(row)))
     else:
@@ -185,7 +186,7 @@ def _add_run(job: Job, row: Row) -> None:
     job.eligible, job.started = parse_time(row.eligible), parse_time(row.started)
     job.elapsed = None if row.elapsed in values.NO_VALUE else int(parse_clock(row.elapsed))
     job.booting = row.state == "CONFIGURING"
-    job.admin_comment = "" if row.comment == "(null)" else row.comment
+    job.admin_comment = "" if row.comment == "(null)" else intern(row.comment)
     job.hosts = parse_hosts(row.hosts)
     if row.tasks.isdecimal() and (tasks := int(row.tasks)):
         asked = tasks * (int(row.cpus_per_task) if row.cpus_per_task.isdecimal() else 1)

@@ -12,7 +12,7 @@ from hpc_exporter.cost.counter import CostCounter, Costs
 from hpc_exporter.cost.idle import count_vms
 from hpc_exporter.cost.idle_counter import IdleCounter
 from hpc_exporter.cost.node_sizes import NodeSizes
-from hpc_exporter.cost.placement import place
+from hpc_exporter.cost.placement import described_vms
 from hpc_exporter.cost.price_list import PriceList
 from hpc_exporter.cost.survey import Survey
 from hpc_exporter.ledger import progress, runs
@@ -50,12 +50,12 @@ class PriceCollector:
 
     def collect(self, jobs: Iterable[Job]) -> Prices:
         sizes = map(self._config.host_of, self._config.partitions)
-        wanted = self._vms_of(jobs) | {size.vm for size in sizes if size}
+        wanted = described_vms(jobs, self._config) | {size.vm for size in sizes if size}
         with suppress(LedgerError), self._source.ledger.transaction(write=False) as db:
             self._list.load(db)
             wanted.update(self._counter.charges.waiting_vms(db))
             if self._source.cluster.collectors.get("cost") is not False:
-                wanted.update(self._vms_of(self._counter.consumer.upcoming(db)))
+                wanted.update(described_vms(self._counter.consumer.upcoming(db), self._config))
             if self._is_first:
                 wanted.update(self._counter.in_other_currencies(db, self._source.now()))
         failures = self._list.refresh_all(wanted)
@@ -70,10 +70,6 @@ class PriceCollector:
         oldest = self._source.now() - RETIRE_AFTER_SECONDS
         shown = [sighting for sighting in latest if sighting.seen > oldest or sighting.vm in wanted]
         return Prices(shown, failures=failures[:3], wanted=wanted)
-
-    def _vms_of(self, jobs: Iterable[Job]) -> set[Vm]:
-        placements = (place(job, self._config) for job in jobs if job.started)
-        return {part.vm for p in placements if not isinstance(p, str) for part in p.parts}
 
 
 class CostCollector:

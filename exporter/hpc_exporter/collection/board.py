@@ -56,6 +56,7 @@ class Board:
         outcome = slot.outcome
         where = f"{self.cluster.name}: {name}"
         health = next_health(where, outcome.health, failure, data, time.monotonic() - began)
+        del failure  # else its traceback and this frame keep each other, and a half-read listing
         if data is not None:
             outcome = _Outcome(data, time.monotonic(), keep_for)
         slot.outcome = outcome._replace(health=health, not_applicable=None)

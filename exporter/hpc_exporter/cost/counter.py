@@ -72,6 +72,7 @@ class CostCounter:
         self.node_sizes = NodeSizes()  # to be brought up to date before runs are taken
         self._cluster = cluster
         self._config = config
+        self._mirror = totals.Mirror(cluster, _TOTALS)
 
     def take_runs(self, db: Database, problems: Listing[Job], now: int) -> bool:
         """Puts newly stored runs in line for their charge. True if none is left."""
@@ -126,7 +127,7 @@ class CostCounter:
                 self._settle(db, added, runs, listed, now)
                 if is_done := len(runs) < _RUNS_PER_TRANSACTION:
                     self._accrue(db, added, started, now)
-                totals.add(db, self._cluster, added.amounts, now)
+                totals.add(db, self._cluster, added.amounts(), now)
 
     def in_other_currencies(self, db: Database, now: int) -> dict[Vm, dict[Labels, float]]:
         """This month's sums from before `currency` was changed, by their VM."""
@@ -162,10 +163,11 @@ class CostCounter:
         totals.retire(db, self._cluster, _TOTALS, dropped_labels, now)
 
     def read(self, db: Database, now: int) -> Costs:
-        stored = dict(totals.read(db, self._cluster, _TOTALS))
+        stored = dict(self._mirror.read(db, now))
         month = month_start(now)
+        wanted = str(month)
         monthly, unplaced = (
-            {labels[1:]: value for labels, value in series.items() if labels[0] == str(month)}
+            {labels[1:]: value for labels, value in series.items() if labels[0] == wanted}
             for series in (stored.pop(_MONTHLY), stored.pop(_UNPLACED))
         )
         priced = StoredPrices(self._cluster, self._config.currency).settled(db)
@@ -204,8 +206,8 @@ class CostCounter:
             cost, charged = added.charge(run.parts, run.owner, run.span, before)
             if run.efficiency is not None:
                 labels = (currency, *run.owner)
-                added.amounts[MEASURED][labels] += cost
-                added.amounts[WASTED][labels] += cost * max(0, 1 - run.efficiency)
+                added.measured[labels] += cost
+                added.wasted[labels] += cost * max(0, 1 - run.efficiency)
             if before.amount or run.job in listed or run.ended > now - SETTLED_KEPT_SECONDS:
                 until = max(before.until, run.ended)
                 after = Charged(run.job, before.started, until, charged - cost, 0, currency, True)
@@ -218,18 +220,17 @@ class CostCounter:
         started: Sequence[tuple[Job, tuple[Part, ...]]],
         now: int,
     ) -> None:
-        charges = []
+        charges, currency = [], self._config.currency
+        still_open = self.charges.open(db)
         for job, parts in started:
-            start, stop = billed_span(job)
-            charged = self.charges.find(db, job.raw_id, start, stop)
-            if parts and not added.without_price(parts) and not charged.settled:
-                _, amount = added.charge(parts, _owner(job), (start, stop), charged)
-                charged = charged._replace(
-                    until=max(stop, charged.until),
-                    amount=amount,
-                    seconds=max(stop - start, charged.seconds),
-                    currency=self._config.currency,
-                )
+            start, stop = span = billed_span(job)
+            charged = still_open.get(job.raw_id)
+            if charged is None or charged.started != start:
+                charged = self.charges.find(db, job.raw_id, start, stop)
+            if parts and not charged.settled and not added.without_price(parts):
+                _, amount = added.charge(parts, _owner(job), span, charged)
+                until, seconds = max(stop, charged.until), max(stop - start, charged.seconds)
+                charged = Charged(charged.job, charged.started, until, amount, seconds, currency)
             if charged.currency or charged.settled:  # it must last while the job is listed
                 charges.append(charged)
         self.charges.save(db, charges, now)
@@ -241,37 +242,48 @@ class _Additions:
     def __init__(
         self, currency: str, timelines: Mapping[Vm, Timeline], shares: Shares, month: int
     ) -> None:
-        self.amounts: dict[Total, dict[Labels, float]] = {t: defaultdict(float) for t in _TOTALS}
+        self._due: dict[tuple[Vm, Labels], list[float]] = defaultdict(lambda: [0.0, 0.0])
+        self.measured: dict[Labels, float] = defaultdict(float)
+        self.wasted: dict[Labels, float] = defaultdict(float)
         self._timelines = timelines
         self._shares = shares
         self._currency = currency
         self._month = month
 
+    def amounts(self) -> totals.Totals:
+        cost, monthly, month = {}, {}, str(self._month)
+        for (vm, owner), (due, this_month) in self._due.items():
+            labels = (*price_labels(vm, self._currency), *owner)
+            cost[labels], monthly[(month, *labels)] = due, this_month
+        return {COST: cost, _MONTHLY: monthly, MEASURED: self.measured, WASTED: self.wasted}
+
     def without_price(self, parts: Sequence[Part]) -> Vm | None:
-        return next((part.vm for part in parts if part.vm not in self._timelines), None)
+        for part in parts:
+            if part.vm not in self._timelines:
+                return part.vm
+        return None
 
     def charge(
         self, parts: Sequence[Part], owner: Labels, span: tuple[int, int], before: Charged
     ) -> tuple[float, float]:
         """Adds what `before` lacks. Returns the span's cost, and all that is then charged."""
-
-        def costs(start: int, stop: int) -> list[float]:
-            return [self._shares.cost(p, self._timelines[p.vm], start, stop) for p in parts]
-
         started, stop = span
-        by_part = costs(started, stop)
+        by_part = self._costs(parts, started, stop)
         whole, charged = sum(by_part), before.amount
         if charged and before.currency != self._currency:
-            charged = sum(costs(started, started + before.seconds))
-        due = max(0, whole - charged)
-        this_month = due if started >= self._month else min(due, sum(costs(self._month, stop)))
+            charged = sum(self._costs(parts, started, started + before.seconds))
+        due = this_month = max(0, whole - charged)
+        if started < self._month:
+            this_month = min(due, sum(self._costs(parts, self._month, stop)))
         for part, cost in zip(parts, by_part, strict=True):
-            labels = (*price_labels(part.vm, self._currency), *owner)
-            month_labels = (str(self._month), *labels)
             weight = cost / whole if whole else 0
-            self.amounts[COST][labels] += due * weight
-            self.amounts[_MONTHLY][month_labels] += this_month * weight
+            sums = self._due[part.vm, owner]
+            sums[0] += due * weight
+            sums[1] += this_month * weight
         return whole, charged + due
+
+    def _costs(self, parts: Sequence[Part], start: int, stop: int) -> list[float]:
+        return [self._shares.cost(p, self._timelines[p.vm], start, stop) for p in parts]
 
 
 def _owner(job: Job) -> tuple[str, str, str]:

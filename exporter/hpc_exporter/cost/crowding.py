@@ -39,7 +39,8 @@ class Occupancy:
             job, placed = self._running.pop()
             if billed_span(job)[1] >= listed_at - _LISTING_SECONDS:  # else it was once suspended
                 self._add(job, placed)
-        found = ((node, list(_sweep(runs, since))) for node, runs in self._runs.items())
+        busy = ((node, runs) for node, runs in self._runs.items() if sum(runs[2::3]) > _FULL)
+        found = ((node, list(_sweep(runs, since))) for node, runs in busy)
         return {node: overloads for node, overloads in found if overloads}
 
     def _add(self, job: Job, placed: Placement) -> None:

@@ -32,7 +32,7 @@ class NodeSizes:
                 self._note(host.name, job.started, host)
 
     def note_partitions(self, nodes: Iterable[Node], config: Azure) -> None:
-        for node in nodes:
+        for node in nodes if config.partitions else ():
             if host := _configured(node, config):
                 self._note(node.name, _FROM_THE_CONFIG, host)
 
@@ -72,9 +72,12 @@ class NodeSizes:
                 continue
             if host := self._described(node) or _configured(node, config):
                 sized.append((node, host))
-                twins[_shape(node)][host.vm] = host
             else:
                 unknown.append(node)
+        wanted = {node.queues for node in unknown}
+        for node, host in sized:
+            if node.queues in wanted:
+                twins[_shape(node)][host.vm] = host
         for node in unknown:
             if len(alike := twins[_shape(node)]) == 1:
                 sized += ((node, host) for host in alike.values())

@@ -1,11 +1,13 @@
 """Which VMs a job is charged for, and how much of them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 from msgspec import Struct
 
-from hpc_collectors.azure.vm import Host, parse_hosts_of_comment
+from hpc_collectors.azure.vm import Host, Vm, parse_hosts_of_comment
 from hpc_collectors.records import Job
+from hpc_exporter.analysis.efficiency import gpu_count
 from hpc_exporter.config.azure import Azure
 from hpc_exporter.cost.node_sizes import NodeSizes
 from hpc_exporter.ledger.charges import Part
@@ -44,8 +46,21 @@ def place(job: Job, config: Azure, known: NodeSizes | None = None) -> Placement 
     if not job.cpus or job.elapsed is None:
         return NO_ALLOCATION
     knows_nodes = not described or not described[0].name or described[0].name in job.hosts
-    parts = _parts(job, job.cpus, sizes, knows_nodes and not _was_suspended(job))
+    knows_nodes = knows_nodes and not _was_suspended(job)
+    if job.nodes == 1 == len(job.hosts):
+        parts: tuple[Part, ...] = (_part_of_one_node(job, job.cpus, sizes[0][0], knows_nodes),)
+    else:
+        parts = _parts(job, job.cpus, sizes, knows_nodes)
     return Placement(parts, not described, sizes[0][0].cpus_guessed)
+
+
+def described_vms(jobs: Iterable[Job], config: Azure) -> set[Vm]:
+    """The sizes that the comments of these jobs name."""
+    vms: set[Vm] = set()
+    for comment in {job.admin_comment for job in jobs if job.started and config.covers(job.queue)}:
+        with suppress(ValueError):
+            vms.update(host.vm for host in parse_hosts_of_comment(comment))
+    return vms
 
 
 def billed_span(job: Job) -> tuple[int, int]:
@@ -81,6 +96,17 @@ def _was_suspended(job: Job) -> bool:
     return job.ended is not None and job.ended > billed_span(job)[1] + 1
 
 
+def _part_of_one_node(job: Job, cpus: int, size: Host, knows_node: bool) -> Part:
+    """What `_parts` gives for the usual job, in a third of the time."""
+    largest = load = cpus / size.cpus
+    if load < 1:
+        if job.memory and size.memory:
+            largest = max(largest, min(1, job.memory / size.memory))
+        if job.gpus and size.gpus:
+            largest = max(largest, min(1, gpu_count(job) / size.gpus))
+    return Part(size.vm, load, largest, job.hosts if knows_node and load <= 1 else (), load)
+
+
 def _parts(
     job: Job, cpus: int, sizes: Sequence[tuple[Host, tuple[str, ...]]], knows_nodes: bool
 ) -> tuple[Part, ...]:
@@ -95,7 +121,7 @@ def _parts(
         has_memory &= size.memory is not None
     # This runs for each job of a report, and min() and max() would double its time.
     of_memory = job.memory / all_memory if job.memory and has_memory else 0
-    of_gpus = sum(n for _, n in job.gpus) / all_gpus if job.gpus and all_gpus else 0
+    of_gpus = gpu_count(job) / all_gpus if job.gpus and all_gpus else 0
     parts = []
     for size, nodes in sizes:
         count = len(nodes) or job.nodes or 1

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import astuple
 
 from hpc_collectors.azure.vm import Vm
 from hpc_exporter.config.azure import ShareRule
@@ -15,7 +16,7 @@ _OPEN_KEPT_SECONDS = 35 * 86400
 _WAITING_KEPT_SECONDS = 366 * 86400
 
 
-class Charged(NamedTuple):
+class Charged(msgspec.Struct, frozen=True, gc=False):
     """What has been charged for one job in a stretch of time.
 
     A run is matched by its job and its time, since no key holds on every scheduler: a rerun on PBS
@@ -31,7 +32,7 @@ class Charged(NamedTuple):
     settled: bool = False  # the run has ended, whatever a queue listing says
 
 
-class Part(NamedTuple):
+class Part(msgspec.Struct, array_like=True, frozen=True, gc=False):
     """What a job holds of the VMs of one size."""
 
     vm: Vm
@@ -76,10 +77,19 @@ class Charges(NamedTuple):
         ).fetchone()
         return Charged(*row) if row else Charged(job, started, until)
 
+    def open(self, db: Database) -> dict[str, Charged]:
+        """By job, its latest charge if that is not settled: quicker than a `find` for each."""
+        rows = db.execute(
+            "SELECT job, max(started), until, amount, seconds, currency, settled FROM charges"
+            " WHERE cluster = ? GROUP BY job HAVING NOT settled",
+            (self.cluster,),
+        )
+        return {row[0]: Charged(*row) for row in rows}
+
     def save(self, db: Database, charges: Iterable[Charged], now: int) -> None:
         db.executemany(
             "INSERT OR REPLACE INTO charges VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            ((self.cluster, *charged, now) for charged in charges),
+            ((self.cluster, *astuple(charged), now) for charged in charges),
         )
 
     def add_waiting(self, db: Database, runs: Iterable[tuple[Vm, FinishedRun]]) -> None:

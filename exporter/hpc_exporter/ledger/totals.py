@@ -70,7 +70,10 @@ class Mirror:
         is_recent = self._read_at <= now < self._read_whole_at + _READ_WHOLE_EVERY_SECONDS
         if is_recent:
             changed = read(db, self._cluster, self._wanted, self._read_at - _OTHER_WRITER_SECONDS)
-            self._totals = {t: {**self._totals[t], **changed[t]} for t in self._wanted}
+            self._totals = {
+                total: {**series, **changed[total]} if changed[total] else series
+                for total, series in self._totals.items()
+            }
         if not is_recent or self._count(db) != sum(map(len, self._totals.values())):
             self._totals, self._read_whole_at = read(db, self._cluster, self._wanted), now
         self._read_at = now

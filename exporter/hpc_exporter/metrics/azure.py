@@ -1,5 +1,6 @@
 """Azure prices and costs."""
 
+from functools import cache
 from statistics import fmean
 
 from hpc_collectors.azure.vm import Vm
@@ -106,6 +107,7 @@ def _live(snapshot: Snapshot) -> Built:
     rates = _rates(snapshot, config, terms)
     sizes = snapshot.cost.node_sizes if snapshot.cost else _sizes_without_ledger(snapshot, config)
 
+    @cache
     def per_hour(vm: Vm) -> float | None:
         rate = terms.configured(vm) or rates.get(vm)
         return rate[0] if rate else None
@@ -118,10 +120,10 @@ def _live(snapshot: Snapshot) -> Built:
             continue
         if isinstance(placed, str):
             unpriced[placed] += 1
-        elif any(per_hour(part.vm) is None for part in placed.parts):
+        elif None in [per_hour(part.vm) for part in placed.parts]:
             unpriced[NO_PRICE] += 1
         else:
-            running += ((job, part) for part in placed.parts)
+            running += [(job, part) for part in placed.parts]
     burn, loads = sums(), loads_now(part for _, part in running)
     for job, part in running:
         vms = part.vms(config.share)

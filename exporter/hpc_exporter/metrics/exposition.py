@@ -61,6 +61,11 @@ class Exposition:
         if (found := self._clusters.get(cluster)) and (series := found.series.get(family)):
             yield from series.samples()
 
+    def keys(self, cluster: str) -> dict[Family, tuple[Labels, list[Labels]]]:
+        """For each family, the names of its labels and their values in each series."""
+        all_series = self._clusters[cluster].series
+        return {family: (series.labels, series.keys()) for family, series in all_series.items()}
+
     def samples(self) -> Iterator[Sample]:
         for _, all_series in self._by_family():
             for series in all_series:

@@ -45,6 +45,9 @@ class Series:
     def pieces(self) -> list[Piece]:
         return [block.piece for block in self._blocks]
 
+    def keys(self) -> list[Labels]:
+        return [key for block in self._blocks for key in block.keys]
+
     def samples(self) -> Iterator[Sample]:
         for block in self._blocks:
             yield from self._samples(zip(block.keys, block.values, strict=True))
