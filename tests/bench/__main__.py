@@ -5,7 +5,7 @@ import platform
 import subprocess
 import sys
 
-PARTS = ("real_slurm", "cycle", "ledger", "cost", "usage", "soak")
+PARTS = ("real_slurm", "cycle", "refusal", "ledger", "cost", "usage", "soak")
 
 print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
 for part in sys.argv[1:] or PARTS:

@@ -24,6 +24,7 @@ from tests.bench.measure import peak_mib
 
 NOW = 1_801_440_000 + 1800  # just after the first of a month, so that cost has little to backfill
 CLOCK = [NOW]
+SEPARATOR = "~5eed5eed~"
 IS_FIRST_RELEASE = not hasattr(Cluster, "runs")
 
 
@@ -32,6 +33,7 @@ class Load(NamedTuple):
     jobs: int
     users: int
     has_a_month_of_counters: bool = False
+    queued_copies: int = 0  # if set, the listing is its waiting jobs, each so many times
 
 
 LOADS = {
@@ -39,6 +41,7 @@ LOADS = {
     "pbs": Load("pbs", 100_000, 2000),
     "oar": Load("oar", 100_000, 2000),
     "large-site": Load("slurm", 100_000, 5000, has_a_month_of_counters=True),
+    "million": Load("slurm", 31_000, 2000, queued_copies=50),
 }
 
 
@@ -77,12 +80,15 @@ def add_a_month_of_counters(ledger, world):
         totals.add(db, "bench", amounts, NOW - 3600)
 
 
+def cluster_config(load, **keys):
+    prices = azure.CONFIG if load.has_a_month_of_counters else None
+    return ClusterConfig("bench", load.scheduler, backfill=600, azure=prices, **keys)
+
+
 def cycles(load, folder, tools):
     """Three cycles, a minute apart. Yields each one's CPU time."""
-    secrets.token_hex = lambda _: "5eed5eed"  # so that recorded output fits a later call
-    prices = azure.CONFIG if load.has_a_month_of_counters else None
-    config = ClusterConfig("bench", load.scheduler, backfill=600, azure=prices)
-    cluster = Cluster(Config(), config, lambda *_: tools, Ledger(folder))
+    secrets.token_hex = lambda _: SEPARATOR.strip("~")  # so that recorded output fits a later call
+    cluster = Cluster(Config(), cluster_config(load), lambda *_: tools, Ledger(folder))
     exposition = Exposition()
     last = ("history", "runs", "ledger", "prices", "cost")
     for turn in range(3):
@@ -105,6 +111,20 @@ def record(load, folder):
     Exposition.update = lambda *_: None
     tools = Recorded(folder, simulator("bench", world, lambda: CLOCK[0]))
     list(cycles(load, folder / "recording", tools))
+    for listing in folder.glob("squeue-*") if load.queued_copies else ():
+        multiply_waiting_jobs(listing, load.queued_copies)
+
+
+def multiply_waiting_jobs(listing, copies):
+    """Makes 1,000,000 jobs of some waiting ones, as users do who submit a script in a loop."""
+    header, *rows = listing.read_text().splitlines(keepends=True)
+    rows = [row.split(SEPARATOR, 2) for row in rows if f"{SEPARATOR}PENDING{SEPARATOR}" in row]
+    kinds = [rest for raw_id, job_id, rest in rows if raw_id == job_id]
+    with listing.open("w") as file:
+        file.write(header)
+        for number in range(1_000_000):
+            rest = kinds[number // copies % len(kinds)]
+            file.write(f"{number + 1}{SEPARATOR}{number + 1}{SEPARATOR}{rest}")
 
 
 def replay(load, folder):
@@ -119,6 +139,9 @@ def measure(name, release, env):
         for step in ("record", "replay"):
             argv = [sys.executable, "-m", "tests.bench.cycle", step, name, folder]
             printed = subprocess.run(argv, env=env, check=True, stdout=subprocess.PIPE).stdout
+        if name == "large-site":
+            argv = [sys.executable, "-m", "tests.bench.neighbour", folder, release]
+            subprocess.run(argv, env=env, check=True)
     first, later, peak, series, size = json.loads(printed)
     print(
         f"{name}, {release}: {later:.2f} s of CPU (the first cycle {first:.2f} s),"

@@ -2,13 +2,14 @@
 
 import os
 import re
+import subprocess
 import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from hpc_exporter.config.load import COLLECTORS
+from tests.bench.baseline import both_releases
 from tests.bench.measure import cpu_seconds, peak_mib, scrape_times, spread
 from tests.support.program import Program, eventually
 from tests.system.slurm_lab import SlurmLab
@@ -46,22 +47,9 @@ def measure(lab, program):
     print(f"calls caused by {scrapes} scrapes, 10 at once: {sum(calls(lab).values()) - before}")
     daemon.stop()
 
-    only_queue = {name: False for name in COLLECTORS if name != "queue"}
-    program.configure(LAB | {"interval": "4s", "collectors": only_queue})
-    daemon = program.serve()
-    next_cycle(daemon)
-    before = cpu_seconds(daemon.process.pid)
-    for _ in range(8):
-        next_cycle(daemon)
-    after = cpu_seconds(daemon.process.pid)
-    ours, theirs = ((end - start) / 8 for start, end in zip(before, after, strict=True))
-    print(f"CPU of a queue cycle: ours {ours:.2f} s, squeue {theirs:.2f} s, {ours / theirs:.2f} x")
-    daemon.stop()
-
     program.configure(LAB | {"interval": "3s"})
     daemon = program.serve()
     print("scrape, collecting every 3 s:", spread(scrape_times(daemon.address, 30)))
-    print(f"peak memory: {peak_mib(daemon.process.pid):.0f} MiB")
     with lab.stopped("slurmctld"):
         print("scrape, slurmctld stopped:", spread(scrape_times(daemon.address, 15)))
         began = time.monotonic()
@@ -69,12 +57,48 @@ def measure(lab, program):
         print(f"exit on SIGTERM: {time.monotonic() - began:.2f} s")
 
 
+def compare_releases(program):
+    """With every collector that each release has."""
+    program.configure(LAB | {"interval": "5s"})
+    with both_releases() as releases:
+        for release, env in releases.items():
+            daemon = program.serve("--state-dir", program.folder / release, env=env)
+            next_cycle(daemon)
+            before = cpu_seconds(daemon.process.pid)
+            for _ in range(10):
+                next_cycle(daemon)
+            after = cpu_seconds(daemon.process.pid)
+            ours, theirs = ((end - start) / 10 for start, end in zip(before, after, strict=True))
+            print(
+                f"{release}: a cycle takes {ours:.2f} s of our CPU and {theirs:.2f} s of the"
+                f" commands'; peak memory {peak_mib(daemon.process.pid):.0f} MiB"
+            )
+            daemon.stop()
+
+
+def cpu_before_output(program, args):
+    env = program.environment({"PYTHONUNBUFFERED": "1"})
+    with subprocess.Popen(program.argv(*args), env=env, stdout=subprocess.PIPE) as process:
+        assert process.stdout.read(1), args
+        seconds = cpu_seconds(process.pid)[0]
+        process.kill()
+    return seconds
+
+
+def time_commands(lab, program):
+    program.configure(LAB)
+    job = lab.run("squeue", "-ho", "%i", "-u", "alice").split()[1000]
+    for args in (["why", job], ["watch", job], ["nodes"], ["efficiency", "--user", "alice"]):
+        seconds = min(cpu_before_output(program, args) for _ in range(5))
+        print(f"{args[0]}: {seconds:.2f} s of our CPU before the first output")
+
+
 def main():
     if os.geteuid():
         sys.exit("this part needs root")
     with SlurmLab() as lab, tempfile.TemporaryDirectory() as folder:
         program = Program(Path(folder))
-        program.env |= lab.env
+        program.env |= lab.env | {"PYTHONDONTWRITEBYTECODE": ""}
         try:
             program.configure(LAB | {"interval": "1s"})
             daemon = program.serve()
@@ -82,6 +106,8 @@ def main():
             print(f"peak memory, idle: {peak_mib(daemon.process.pid):.0f} MiB")
             daemon.stop()
             lab.control("flood", JOBS)
+            compare_releases(program)
+            time_commands(lab, program)
             measure(lab, program)
         finally:
             program.close()

@@ -23,8 +23,9 @@ from hpc_exporter.collection.collected import COLLECTORS
 from hpc_exporter.collection.snapshot import Snapshot, records
 from hpc_exporter.cost.advice import cost_advice
 from hpc_exporter.ledger.store import Ledger
+from hpc_exporter.metrics.census import Census
 from hpc_exporter.metrics.exposition import Exposition
-from hpc_exporter.text import printable, wrapped
+from hpc_exporter.text import count_text, printable, wrapped
 
 _NARROWEST_TEXT = 40  # columns
 # The first that fits.
@@ -59,8 +60,11 @@ def run(args: argparse.Namespace) -> int:
     with tempfile.TemporaryDirectory(prefix="hpc-exporter-check-") as scratch:
         clusters = session.clusters(Ledger(Path(scratch)))
         snapshots = collect_once(clusters, catch_up_seconds=0)
-    for cluster, snapshot in zip(clusters, Exposition().update(snapshots), strict=True):
+    exposition = Exposition()
+    for cluster, snapshot in zip(clusters, exposition.update(snapshots), strict=True):
         items += _collectors(cluster, snapshot)
+        if snapshot.queue:
+            items.append(_series(exposition, snapshot))
         if "info" not in snapshot.health or snapshot.health["info"].up:
             with suppress(CollectionError):  # a scheduler that is down is reported above
                 items += (Item(cluster.name, "settings", "warning", *a) for a in _advice(cluster))
@@ -81,6 +85,19 @@ def _state(ledger: Ledger) -> Item:
     if problem := ledger.problem():
         return Item(None, "state", "failed", problem)
     return Item(None, "state", "ok", str(ledger.path.parent))
+
+
+def _series(exposition: Exposition, snapshot: Snapshot) -> Item:
+    census = Census(exposition, snapshot)
+    owners = count_text(census.owners, "combination")
+    detail = (
+        f"{census.now():,} now, and about {census.expected():,} once the counters have filled"
+        f" for the {owners} of user, account and queue that have jobs"
+    )
+    for labels in (["user"], ["user", "account"]):
+        if not snapshot.config.drop_labels.issuperset(labels):
+            detail += f"; {census.expected(labels):,} with drop_labels: [{', '.join(labels)}]"
+    return Item(snapshot.cluster.name, "series", "ok", detail)
 
 
 def _advice(cluster: Cluster) -> Iterator[Advice]:

@@ -254,7 +254,8 @@ class _Additions:
         cost, monthly, month = {}, {}, str(self._month)
         for (vm, owner), (due, this_month) in self._due.items():
             labels = (*price_labels(vm, self._currency), *owner)
-            cost[labels], monthly[(month, *labels)] = due, this_month
+            month_labels = (month, *labels)
+            cost[labels], monthly[month_labels] = due, this_month
         return {COST: cost, _MONTHLY: monthly, MEASURED: self.measured, WASTED: self.wasted}
 
     def without_price(self, parts: Sequence[Part]) -> Vm | None:

@@ -1,6 +1,6 @@
 """How many series a cluster will have once its counters have filled, for `check`."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from itertools import product
 
 from hpc_exporter.collection.snapshot import Snapshot, records
@@ -15,10 +15,10 @@ _USUAL_ENDS = ("completed", "failed", "cancelled")
 class Census:
     """The series of now, and counters for each user, account and queue that has jobs."""
 
-    def __init__(self, exposition: Exposition, snapshot: Snapshot, past: Iterable[Labels]) -> None:
-        """`past` are the owners that the stored counters know."""
+    def __init__(self, exposition: Exposition, snapshot: Snapshot) -> None:
         jobs = records(snapshot.queue) + records(snapshot.history)
-        owners = {(job.user, job.account, job.queue) for job in jobs}.union(past)
+        owners = {(job.user, job.account, job.queue) for job in jobs}
+        self.owners = len(owners)
         with_gpus = {(job.user, job.account, job.queue) for job in jobs if job.gpus}
         self._dropped = set(snapshot.config.drop_labels)
         self._shown = exposition.keys(snapshot.cluster.name)
