@@ -3,13 +3,11 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from urllib.parse import urlencode
 
 import msgspec
 
-from hpc_collectors import streams
-from hpc_collectors.azure.web import Reply, Unreachable, Web, _cause
+from hpc_collectors.azure.web import Web
 from hpc_collectors.errors import CollectionError
 
 
@@ -54,29 +52,3 @@ class Prometheus(RangeQueries):
             refusal = reply._replace(status=200).document(_Refusal)
             raise CollectionError(f"{reply.host} refuses the query: {refusal.error[:200]!r}")
         return reply.document(_Answer).data.result
-
-
-@dataclass(frozen=True)
-class WebWithToken(Web):
-    token: str = field(default="", repr=False)
-
-    def _request(self, url: str, host: str) -> Reply:
-        import requests
-
-        def sign(request: requests.PreparedRequest) -> requests.PreparedRequest:
-            request.headers["Authorization"] = f"Bearer {self.token}"
-            return request
-
-        try:
-            with requests.get(
-                url,
-                auth=sign,  # a plain header would give way to ~/.netrc
-                verify=self.verify,
-                timeout=math.ceil(self.timeout) + 1,
-                allow_redirects=False,
-                stream=True,
-            ) as response:
-                body = streams.whole(response.iter_content(1 << 16))
-                return Reply(host, response.status_code, response.headers, body)
-        except (OSError, ValueError) as error:
-            raise Unreachable(f"cannot reach {host}: {_cause(error)}") from None

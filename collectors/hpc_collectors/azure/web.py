@@ -54,6 +54,7 @@ class Web:
     verify: bool | str = True  # or a CA file
     login: tuple[str, str] | None = field(default=None, repr=False)
     stopping: Callable[[], bool] = lambda: False
+    token: str = field(default="", repr=False)  # in place of `login`
 
     def get(self, url: str) -> Reply:
         # A socket's timeout bounds neither a name look-up nor a reply that trickles in, and
@@ -78,11 +79,16 @@ class Web:
         import requests  # large, and a site with rates of its own never needs it
         from requests.auth import HTTPBasicAuth
 
+        def sign(request: requests.PreparedRequest) -> requests.PreparedRequest:
+            request.headers["Authorization"] = f"Bearer {self.token}"
+            return request
+
+        login = self.login and HTTPBasicAuth(*(part.encode() for part in self.login))
         try:
             with requests.get(
                 url,
                 headers={"Accept": "application/json"},
-                auth=self.login and HTTPBasicAuth(*(part.encode() for part in self.login)),
+                auth=sign if self.token else login,  # a plain header would give way to ~/.netrc
                 verify=self.verify,
                 timeout=math.ceil(self.timeout) + 1,
                 allow_redirects=False,

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from hpc_collectors.azure.web import Web
 from hpc_collectors.errors import CollectionError
-from hpc_collectors.prometheus import Prometheus, RangeQueries, WebWithToken
+from hpc_collectors.prometheus import Prometheus, RangeQueries
 from hpc_collectors.records import Job, Listing
 from hpc_exporter.analysis.efficiency import gpu_count
 from hpc_exporter.analysis.gpu_tally import GpuTally
@@ -166,7 +166,7 @@ def _web(config: GpuMetrics, timeout: float, source: Source) -> Web:
         token = _secret("token_file", config.token_file)
         if not (token.isascii() and token.isprintable()) or " " in token:
             raise CollectionError(f"`token_file` {config.token_file} must hold the token alone")
-        return WebWithToken(timeout, verify, stopping=lambda: source.closed, token=token)
+        return Web(timeout, verify, stopping=lambda: source.closed, token=token)
     login = None
     if config.username and config.password_file:
         login = (config.username, _secret("password_file", config.password_file))

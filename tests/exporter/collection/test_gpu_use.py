@@ -9,7 +9,6 @@ import pytest
 from msgspec.structs import replace
 
 from hpc_collectors.azure.web import Reply, Web
-from hpc_collectors.prometheus import WebWithToken
 from hpc_collectors.records import Listing, Selection, Usage
 from hpc_exporter.collection.cluster import Cluster
 from hpc_exporter.config.gpu_metrics import GpuMetrics
@@ -98,6 +97,18 @@ def test_a_command_that_stores_nothing_starts_from_the_daemons_polls(site):
     assert once.running[0].gpu_used == 900 and site.ledger.path.read_bytes() == before
 
 
+def test_the_sstat_budget_goes_to_the_jobs_that_cost_most(site):
+    site = site()
+    job = replace(site.job, state="running", ended=None, elapsed=HOUR)
+    sizes = {"1": (32, 32, ()), "2": (2, 42, job.gpus), "3": (64, 8, ())}
+    site.active = [
+        replace(job, id=n, raw_id=n, cpus=cpus, billing=billing, gpus=gpus)
+        for n, (cpus, billing, gpus) in sizes.items()
+    ]
+    asked = [usage.run for usage in site.poll(POLL).usage.records]
+    assert asked == [site.active[n].run for n in (1, 0, 2)]
+
+
 def test_the_end_of_a_run_does_not_stand_for_all_of_it(site):
     site = site(age=DAY)
     job = site.running(*[0] * 14)
@@ -184,7 +195,7 @@ def test_secrets_are_read_however_the_file_was_saved(site, tmp_path, text):
     assert site.web.login == ("ada", "s3cret")
     site.restart(gpu_metrics=GpuMetrics("http://p", "dcgm", token_file=str(path)))
     site.running()
-    assert isinstance(site.web, WebWithToken) and site.web.token == "s3cret"
+    assert (site.web.login, site.web.token) == (None, "s3cret")
     assert "s3cret" not in repr(site.web)
 
 
