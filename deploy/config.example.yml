@@ -33,7 +33,15 @@ listen: "127.0.0.1:10342"
 #      fairshare: false
 #    commands:                    # sstat needs deploy/sudoers to measure running jobs
 #      sstat: [sudo, -n, /usr/bin/sstat]
-#    usage_budget: 200            # running jobs measured per cycle, the largest first
+#    usage_budget: 200            # running jobs measured per cycle, those that cost most first
+#    gpu_vendor: nvidia           # or amd: how to read Slurm's own GPU figures
+#    gpu_metrics:                 # a Prometheus that scrapes the GPU nodes; see docs/gpus.md
+#      url: https://prometheus.example.org
+#      exporter: dcgm             # dcgm, amd or jobstats; or your own `query` and `job_label`
+#      labels: {cluster: alpha}   # that its series must have
+#      ca_file: /etc/hpc-exporter/prometheus-ca.crt
+#      token_file: /etc/hpc-exporter/prometheus-token   # or `username` and `password_file`
+#    price_per_service_unit: {amount: 0.012, currency: EUR}   # for `usage`
 #    azure:                       # on CycleCloud only: prices the jobs
 #      currency: USD
 #      discount: 0.1              # off the list price
@@ -41,6 +49,9 @@ listen: "127.0.0.1:10342"
 #        - {region: westeurope, sku: Standard_F2s_v2, spot: false, per_hour: 0.08}
 #      partitions:                # the VM size of jobs that do not name theirs
 #        htc: {region: westeurope, sku: Standard_F2s_v2, cpus: 2}
+#      share: cpus                # or `largest`: of a job's shares of a VM's CPUs, memory and GPUs
+#      only_partitions: [htc]     # if the others are not Azure's
+#      budgets: {physics: 5000}   # a month, by account
 #      cyclecloud_config: /opt/azurehpc/slurm/autoscale.json
 #
 #  - name: beta
@@ -52,10 +63,23 @@ listen: "127.0.0.1:10342"
 #      pbsnodes: /opt/pbs/bin/pbsnodes
 #    queues:                      # for service units; deploy/examples/ has whole tables
 #      normal: {rate: 2, memory_per_cpu: 4GiB}
+#      gpu: {gpu_rate: 20}
+#    gpu_mean_attribute: gpupercent   # under resources_used, if a hook records mean GPU use
+#    licenses: [matlab]           # the server's resources that count licences
+#    timezone: Europe/Paris       # only for a qstat that ignores TZ
 #
 #  - name: gamma
 #    scheduler: oar
 #    gpu_property: gpu            # the resource property that holds a GPU's id
+#
+#  - name: delta
+#    scheduler: gridengine
+#    gpu_resource: gpu            # these two are names from `qconf -sc`
+#    memory_resource: h_vmem
+#    sge_root: /opt/sge           # these three as in settings.sh
+#    sge_cell: default
+#    qmaster_port: 6444
+#    accounting_file: /opt/sge/default/common/accounting
 
 # When a running job counts as wasteful.
 #waste:
@@ -78,7 +102,10 @@ listen: "127.0.0.1:10342"
 #  send_every: 1h
 #  rules: [low_cpu, excess_memory]
 #  remind_after: 7d
+#  finished_every: 7d             # the least time between a user's mails about finished jobs
 #  digest_to: hpc-admins@example.org
+#  digest_every: 7d
+#  # A folder of your own Jinja2 texts: `templates: /etc/hpc-exporter/mail`; see docs/mail.md.
 
 # Push the metrics to carbon as well.
 #graphite:

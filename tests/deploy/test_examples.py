@@ -6,6 +6,7 @@ import yaml
 from msgspec import Struct
 
 from hpc_collectors.records import Job
+from hpc_collectors.registry import SCHEDULERS
 from hpc_exporter.analysis.efficiency import service_units
 from hpc_exporter.config.load import load
 from hpc_exporter.config.schema import ClusterConfig, Config, Graphite
@@ -34,7 +35,7 @@ def test_the_example_as_shipped_is_the_defaults():
 
 def test_every_commented_setting_is_valid_and_shows_the_default(uncommented):
     config = load(uncommented)
-    assert [cluster.scheduler for cluster in config.clusters] == ["slurm", "pbs", "oar"]
+    assert {cluster.scheduler for cluster in config.clusters} == set(SCHEDULERS)
     assert (config.waste, config.graphite) == (Waste(), Graphite())
 
 
