@@ -14,6 +14,7 @@ from hpc_exporter.demo.slurm import SimulatedSlurm
 METRICS = GpuMetrics(url="http://prometheus.invalid", exporter="dcgm")  # never contacted
 
 _GIB = 1 << 30
+_WASTEFUL_SEAT = 2  # its jobs run for days in the default demo, so there is nearly always a finding
 
 
 class _Habit(NamedTuple):
@@ -48,17 +49,14 @@ class SimulatedGpuSlurm(SimulatedSlurm, RangeQueries):
     def _habit(self, job: Job) -> _Habit:
         """Most work well; some never find their GPU, starve it, or hang."""
         chance = random.Random(int(job.raw_id) * 613 + self.world.seed)
-        _, seat = self.world.seat_of(job)
-        started, wasteful = job.started or 0, seat == 3 or chance.random() < 0.15
-        if not wasteful:
-            return _Habit(chance.randrange(55, 98), float("inf"))
-        return chance.choice(
-            (
-                _Habit(0, started),
-                _Habit(chance.randrange(3, 15), float("inf")),
-                _Habit(chance.randrange(55, 98), started + chance.randrange(300, 1800)),
-            )
-        )
+        host, seat = self.world.seat_of(job)
+        started, busy = job.started or 0, chance.randrange(55, 98)
+        never, starved = _Habit(0, started), _Habit(chance.randrange(3, 15), float("inf"))
+        if seat == _WASTEFUL_SEAT:
+            return never if host.gpu_type == "a100" else starved
+        if chance.random() < 0.1:
+            return _Habit(busy, started + chance.randrange(300, 1800))
+        return _Habit(busy, float("inf"))
 
     def _gpu_figures(self, job: Job, peak: bool) -> str:
         if not job.gpus:
