@@ -89,6 +89,19 @@ def gpu_idle_for(job: Job) -> int | None:
     return job.gpu_idle_for
 
 
+def known_gpu_use(job: Job) -> Use | None:
+    """Its mean, or nothing at all if it is known never to have used its GPUs.
+
+    That is known of jobs whose busy neighbours have no mean, so sum these only as amounts.
+    """
+    if use := gpu_use(job):
+        return use
+    elapsed = elapsed_at_sample(job)
+    if job.gpus and elapsed and (job.gpu_idle_for or 0) >= elapsed:
+        return Use(0, elapsed * gpu_count(job))
+    return None
+
+
 def memory_use(job: Job) -> Use | None:
     if job.memory_used is None or not job.memory:
         return None

@@ -8,7 +8,7 @@ from hpc_collectors.records import Job
 from hpc_exporter.analysis.efficiency import (
     Use,
     cpu_use,
-    gpu_use,
+    known_gpu_use,
     memory_use,
     service_units,
     time_use,
@@ -24,16 +24,26 @@ class Sums:
     runs: int = 0
     cpu: Use | None = None
     memory: Use | None = None
-    gpu: Use | None = None
+    known_gpu: Use | None = None
+    unknown_gpu_runs: int = 0
     time: Use | None = None
     service_units: float | None = None
     wasted_service_units: float | None = None
+
+    @property
+    def gpu(self) -> Use | None:
+        """Slurm's peaks give a ratio only to idle runs, which must not stand for the others."""
+        known = self.known_gpu
+        return None if known and self.unknown_gpu_runs and not known.used else known
 
     def add(self, job: Job, queues: Mapping[str, Queue]) -> None:
         self.runs += 1
         self.cpu = _plus(self.cpu, cpu_use(job))
         self.memory = _plus(self.memory, memory_use(job), weight=job.elapsed or 1)
-        self.gpu = _plus(self.gpu, gpu_use(job))
+        if job.gpus:
+            gpu = known_gpu_use(job)
+            self.known_gpu = _plus(self.known_gpu, gpu)
+            self.unknown_gpu_runs += gpu is None
         self.time = _plus(self.time, time_use(job), weight=job.cpus or 1)
         if units := service_units(job, queues):
             self.service_units = (self.service_units or 0) + units.so_far

@@ -12,7 +12,7 @@ from hpc_exporter.analysis.efficiency import (
     cpu_use,
     elapsed_at_sample,
     gpu_count,
-    gpu_use,
+    known_gpu_use,
     memory_use,
     service_units,
     time_use,
@@ -54,8 +54,8 @@ def progress(jobs: Sequence[Job], queues: Mapping[str, Queue]) -> Progress:
     measured_cpus = sum(
         use.held / (elapsed_at_sample(job) or 1) for job in jobs if (use := cpu_use(job))
     )
-    gpu = _total(map(gpu_use, jobs))
-    measured_gpus = sum(gpu_count(job) for job in jobs if gpu_use(job))
+    gpu = _total(map(known_gpu_use, jobs))
+    measured_gpus = sum(gpu_count(job) for job in jobs if known_gpu_use(job))
     peaks = [job.memory_used for job in jobs if job.memory_used is not None]
     units = [u for job in jobs if job.elapsed and (u := service_units(job, queues))]
     wasted = [u.wasted for u in units if u.wasted is not None]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from hpc_collectors.records import Job
-from hpc_exporter.analysis.efficiency import gpu_use, service_units
+from hpc_exporter.analysis.efficiency import known_gpu_use, service_units
 from hpc_exporter.analysis.waste import Faults, Finding, Policy, finished_findings, is_ignored
 
 
@@ -58,6 +58,6 @@ def _add(wasted: dict[str, Wasted], job: Job, policy: Policy) -> None:
     if (units := service_units(job, policy.queues)) and units.wasted is not None:
         own = wasted[job.user]
         own.service_units = (own.service_units or 0) + units.wasted
-    if gpu := gpu_use(job):
+    if gpu := known_gpu_use(job):
         own = wasted[job.user]
         own.gpu_hours = (own.gpu_hours or 0) + max(0, gpu.held - gpu.used) / 3600

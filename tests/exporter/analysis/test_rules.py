@@ -85,6 +85,12 @@ def test_low_gpu_adds_up_finished_jobs():
     assert finding.figures == "7 jobs kept the GPUs 10% busy, and left 25 GPU hours unused."
 
 
+def test_finished_jobs_that_never_used_their_gpus_are_told_so():
+    assert not past(several(7, gpus=TWO, gpu_idle_for=HOUR, time_limit=2 * HOUR))
+    (finding,) = past(several(7, gpus=TWO, gpu_idle_for=2 * HOUR, time_limit=2 * HOUR))
+    assert finding.figures == "7 jobs held GPUs for 28 GPU hours, and no use was ever seen."
+
+
 @pytest.mark.parametrize(
     ("fields", "expected"),
     [

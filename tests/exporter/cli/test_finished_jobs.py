@@ -68,6 +68,20 @@ def test_own_jobs_of_the_week_with_weighted_totals_and_suggestions(run):
     assert "saved 90 CPU hours, 162 GiB hours" in out
 
 
+def test_idle_gpus_do_not_stand_for_those_of_unknown_use(run, jobs):
+    def ratios():
+        (report,) = json.loads(run("efficiency", "--json")[1])
+        return [part["gpu_efficiency"] for part in (*report["jobs"], report["total"])]
+
+    held = {"user": ME, "gpus": (("", 1),)}
+    jobs[:] = [just_ended("1", 3 * HOUR, gpu_idle_for=2 * HOUR, **held)]
+    assert ratios() == [0, 0]
+    jobs.append(just_ended("2", 2 * HOUR, **held))
+    assert ratios() == [0, None, None]
+    jobs.append(just_ended("3", HOUR, gpu_used=HOUR, **held))
+    assert ratios() == [0, None, 0.5, 0.25]
+
+
 def test_choosing_jobs(run):
     long_ago = time.strftime("%F", time.gmtime(time.time() - 9 * DAY))
     assert ids(run, "--user", "ben") == ids(run, "--account", "y22") == ["9"]

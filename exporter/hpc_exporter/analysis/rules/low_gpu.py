@@ -5,7 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from hpc_collectors.records import Job, Request
-from hpc_exporter.analysis.efficiency import elapsed_at_sample, gpu_count, gpu_use, hours_at_limit
+from hpc_exporter.analysis.efficiency import (
+    elapsed_at_sample,
+    gpu_count,
+    gpu_use,
+    hours_at_limit,
+    known_gpu_use,
+)
 from hpc_exporter.analysis.rules.rule import Policy, Rule, Verdict, subject
 from hpc_exporter.config.waste import LowGpu
 from hpc_exporter.text import amount_text, count_text
@@ -23,7 +29,7 @@ class _GpuTime:
     most_busy: float = 0
 
     def add(self, job: Job) -> None:
-        if use := gpu_use(job):
+        if use := known_gpu_use(job):
             gpus = gpu_count(job)
             self.jobs += 1
             self.used += use.used
@@ -36,6 +42,13 @@ class _GpuTime:
         wasted = (self.held - self.used) / 3600
         if not self.is_low(wasted):
             return None
+        if not self.used:
+            return Verdict(
+                f"{count_text(self.jobs, 'job')} held GPUs for {amount_text(wasted)} GPU hours,"
+                " and no use was ever seen.",
+                "Check that the program finds the GPUs. Where it needs none, ask for none.",
+                causes=("gpus",),
+            )
         return self.advised(
             f"{count_text(self.jobs, 'job')} kept the GPUs {self.used / self.held:.0%} busy,"
             f" and left {amount_text(wasted)} GPU hours unused."
