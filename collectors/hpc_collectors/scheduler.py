@@ -32,6 +32,8 @@ from hpc_collectors.tools import Tools
 # Values by the names in `Scheduler.statistics`.
 Statistics = Mapping[str, float | Mapping[str, float]]
 
+USE_PROMETHEUS = "give a Prometheus that scrapes the GPU nodes as `gpu_metrics`; see docs/gpus.md"
+
 
 class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     """Config keys that only this scheduler's clusters take; __post_init__ may raise ValueError."""
@@ -143,3 +145,7 @@ class Scheduler(ABC):
     def advice(self) -> list[Advice]:
         """Settings of the site that make our figures incomplete."""
         return []
+
+    def gpu_use_advice(self) -> Advice | None:
+        """Why the scheduler gives no mean use of GPUs; None if it is set up to."""
+        return Advice("the scheduler does not measure GPU use", USE_PROMETHEUS)

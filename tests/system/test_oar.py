@@ -178,6 +178,7 @@ def test_leaderboard(exporter, oar_lab):
 def test_check_passes_and_names_a_stopped_database(exporter, oar_lab):
     done = exporter.run("check", "--json")
     items = {item["name"]: item for item in json.loads(done.stdout)}
+    items.pop("gpus", None)  # OAR does not measure them
     assert (done.returncode, {item["status"] for item in items.values()}) == (0, {"ok"})
     assert items["queue"]["detail"].startswith("19 records")
     with oar_lab.database_stopped():

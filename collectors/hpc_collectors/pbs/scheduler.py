@@ -27,7 +27,7 @@ from hpc_collectors.pbs.settings import PbsSettings
 from hpc_collectors.pbs.zone_check import check_zone
 from hpc_collectors.policies import Explanation, License, Limit, QueueState, Reservation
 from hpc_collectors.records import Advice, Identity, Job, Listing, Node, Request
-from hpc_collectors.scheduler import Scheduler
+from hpc_collectors.scheduler import USE_PROMETHEUS, Scheduler
 from hpc_collectors.tools import Tools
 
 _NO_HISTORY = Advice(
@@ -217,6 +217,14 @@ class Pbs(Scheduler):
             advice += check_zone(self._client, jobs, self.settings.timezone, int(time.time()))
             advice += self._gpu_advice(jobs)
         return advice
+
+    def gpu_use_advice(self) -> Advice | None:
+        if self.settings.gpu_resource:
+            return None
+        return Advice(
+            "PBS itself does not measure GPU use",
+            f"if a hook records it, set `gpu_mean_attribute`; or {USE_PROMETHEUS}",
+        )
 
     def _gpu_advice(self, jobs: list[Job]) -> list[Advice]:
         name = self.settings.gpu_resource

@@ -5,10 +5,11 @@ release and MIG. docs/gpus.md has the table.
 """
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Literal
 
 from hpc_collectors.records import Advice, Job, Node, Usage
+from hpc_collectors.scheduler import USE_PROMETHEUS
 from hpc_collectors.slurm import site
 from hpc_collectors.slurm.resources import GpuFigures
 from hpc_collectors.slurm.sacct import Run
@@ -22,7 +23,6 @@ _COUNTS_ALL_NVIDIA_GPUS_FROM = (24, 5, 1)
 _MIG_TYPE = re.compile(r"(?<![a-z\d])([1-7]g|mig)(?![a-z])|\dg[._]\d+gb", re.IGNORECASE)
 _SAMPLES_FOR_A_PEAK = 4  # a step's first sample comes before its program has reached the GPU
 _NEGLIGIBLE = 0.05  # the part of a run that steps with fewer samples may take
-_USE_PROMETHEUS = "give a Prometheus that scrapes the GPU nodes as `gpu_metrics`; see docs/gpus.md"
 
 
 class GpuReader:
@@ -44,8 +44,9 @@ class GpuReader:
         if not (job.gpus and peaks and self._is_measured(job, [step.name for step in run.steps])):
             return
         job.gpu_memory_used = max(peak.memory for peak in peaks.values()) or None
+        # Not a mean of 0: the peaks of busy jobs give none, so zeros would make up every total.
         if job.gpu_used is None and self._was_never_used(run, peaks, job.elapsed or 0):
-            job.gpu_used = 0.0
+            job.gpu_idle_for = job.elapsed
 
     def read_running(self, job: Job, usage: Usage, live: Sequence[LiveStep], run: Run) -> None:
         """Adds to `usage`, in which every step is accounted for, what their figures prove."""
@@ -117,40 +118,44 @@ def nodes_with_mig(nodes: Iterable[Node]) -> dict[str, bool]:
     }
 
 
-def advice(settings: Mapping[str, str], vendor: Vendor | None) -> Iterator[Advice]:
+def advice(settings: Mapping[str, str], vendor: Vendor | None) -> Advice | None:
     """What keeps Slurm's own figures from giving the mean use of each job's GPUs."""
-    if "gpu" not in settings.get("GresTypes", "").split(",") or not site.gathers_usage(settings):
-        return
+    if not (site.has_accounting(settings) and site.gathers_usage(settings)):
+        return Advice(
+            "Slurm records GPU use only with slurmdbd and a JobAcctGatherType",
+            f"set those up, or {USE_PROMETHEUS}",
+        )
     release, tracked = _release(settings), settings.get("AccountingStorageTRES", "").split(",")
     if release < _MEASURES_FROM:
-        yield Advice("Slurm measures no GPU use before 23.02", _USE_PROMETHEUS)
-    elif "disablegpuacct" in settings.get("JobAcctGatherParams", "").lower():
-        yield Advice(
+        return Advice("Slurm measures no GPU use before 23.02", USE_PROMETHEUS)
+    if "disablegpuacct" in settings.get("JobAcctGatherParams", "").lower():
+        return Advice(
             "JobAcctGatherParams has DisableGPUAcct, so Slurm measures no GPU use",
-            f"take it out of slurm.conf, or {_USE_PROMETHEUS}",
+            f"take it out of slurm.conf, or {USE_PROMETHEUS}",
         )
-    elif "gres/gpuutil" not in tracked:
-        yield Advice(
+    if "gres/gpuutil" not in tracked:
+        return Advice(
             "AccountingStorageTRES lacks gres/gpuutil, so Slurm records no GPU use",
             "add gres/gpu there, and set AutoDetect=nvml or rsmi in gres.conf;"
-            f" or {_USE_PROMETHEUS}",
+            f" or {USE_PROMETHEUS}",
         )
-    elif vendor == "amd":
-        yield Advice(
-            "Slurm's figures for AMD GPUs give their memory, but no mean use", _USE_PROMETHEUS
+    if vendor == "amd":
+        return Advice(
+            "Slurm's figures for AMD GPUs give their memory, but no mean use", USE_PROMETHEUS
         )
-    elif release < _COUNTS_ALL_NVIDIA_GPUS_FROM:
-        yield Advice(
+    if release < _COUNTS_ALL_NVIDIA_GPUS_FROM:
+        return Advice(
             "before 24.05.1 Slurm measures only one of a job's NVIDIA GPUs, so its figures are"
             " not used",
-            f"upgrade Slurm, or {_USE_PROMETHEUS}",
+            f"upgrade Slurm, or {USE_PROMETHEUS}",
         )
-    elif vendor is None:
-        yield Advice(
+    if vendor is None:
+        return Advice(
             "without `gpu_vendor`, Slurm's figures show only the GPUs that hold no memory at all",
             "for the mean use of NVIDIA GPUs set `gpu_vendor: nvidia`, with AutoDetect=nvml in"
-            f" gres.conf; or {_USE_PROMETHEUS}",
+            f" gres.conf; or {USE_PROMETHEUS}",
         )
+    return None
 
 
 def _release(settings: Mapping[str, str]) -> tuple[int, ...]:

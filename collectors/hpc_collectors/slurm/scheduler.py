@@ -229,7 +229,6 @@ class Slurm(Scheduler):
     def advice(self) -> list[Advice]:
         settings = self._site()
         advice = [*site.gpu_advice(settings), *site.measurement_advice(settings)]
-        advice += gpus.advice(settings, self.settings.gpu_vendor)
         user = self.tools.runs_as("squeue")
         private = {"slurm.conf": settings}
         if site.has_accounting(settings):
@@ -241,6 +240,9 @@ class Slurm(Scheduler):
             for file, values in private.items():
                 advice += site.privacy_advice(file, values, user)
         return advice
+
+    def gpu_use_advice(self) -> Advice | None:
+        return gpus.advice(self._site(), self.settings.gpu_vendor)
 
     def _gpu_reader(self, settings: Mapping[str, str] | None = None) -> gpus.GpuReader:
         site_settings = (lambda: settings) if settings else self._inventory.settings.get

@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 from hpc_collectors.errors import CannotStart, CollectionError, TimedOut, TooMuch, Unreadable
 from hpc_collectors.records import Advice, Listing
+from hpc_exporter.cli.check_gpus import gpu_sources
 from hpc_exporter.cli.reports import add_report_options, print_json
 from hpc_exporter.cli.session import Session, collect_once
 from hpc_exporter.collection.cluster import Cluster
@@ -68,6 +69,8 @@ def run(args: argparse.Namespace) -> int:
         if "info" not in snapshot.health or snapshot.health["info"].up:
             with suppress(CollectionError):  # a scheduler that is down is reported above
                 items += (Item(cluster.name, "settings", "warning", *a) for a in _advice(cluster))
+                sources = gpu_sources(snapshot, cluster.scheduler())
+                items += (Item(cluster.name, "gpus", *found) for found in sources)
         items += (Item(cluster.name, "azure", "warning", *a) for a in _cost_advice(snapshot))
     if args.json:
         print_json([item._asdict() for item in items])

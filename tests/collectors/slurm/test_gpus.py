@@ -114,25 +114,26 @@ def test_all_steps_count():
 )
 def test_zeros_that_may_hide_use_prove_nothing(vendor, case):
     assert live(vendor, batch=(NOTHING, NOTHING), **case) == UNKNOWN
-    assert finished(vendor, step("batch", NOTHING), **case).gpu_used is None
+    assert finished(vendor, step("batch", NOTHING), **case).gpu_idle_for is None
 
 
-def test_a_peak_is_no_mean_unless_it_is_zero():
+def test_a_peak_is_no_mean_but_zero_proves_idleness():
     busy = finished("nvidia", step("batch", NOTHING), step("0", BUSY))
     assert (busy.gpu_used, busy.gpu_memory_used) == (None, 4 * GIB)
-    assert finished(None, step("batch", NOTHING), step("extern")).gpu_used == 0
-    by_vendor = [finished(v, step("batch", LOADED)).gpu_used for v in ("nvidia", "amd", None)]
-    assert by_vendor == [0, None, None]
+    assert finished(None, step("batch", NOTHING), step("extern")).gpu_idle_for == 4000
+    assert finished("nvidia", step("batch", NOTHING)).gpu_used is None
+    by_vendor = [finished(v, step("batch", LOADED)).gpu_idle_for for v in ("nvidia", "amd", None)]
+    assert by_vendor == [4000, None, None]
 
 
 def test_steps_that_were_hardly_sampled_may_have_used_the_gpus():
     batch = step("batch", NOTHING)
     short = [step(n, NOTHING, Start=1000 + 100 * n, End=1100 + 100 * n) for n in range(3)]
-    assert finished("nvidia", batch, short[0]).gpu_used == 0
-    assert finished("nvidia", batch, *short).gpu_used is None
-    assert finished("nvidia", batch, short[1]).gpu_used is None  # step 0 is lost
-    assert finished("nvidia", batch, step("0")).gpu_used is None
-    assert finished("nvidia", batch, site={"JobAcctGatherFrequency": "0"}).gpu_used is None
+    assert finished("nvidia", batch, short[0]).gpu_idle_for == 4000
+    assert finished("nvidia", batch, *short).gpu_idle_for is None
+    assert finished("nvidia", batch, short[1]).gpu_idle_for is None  # step 0 is lost
+    assert finished("nvidia", batch, step("0")).gpu_idle_for is None
+    assert finished("nvidia", batch, site={"JobAcctGatherFrequency": "0"}).gpu_idle_for is None
 
 
 def summary(document):
@@ -169,7 +170,7 @@ def test_jobstats_summary_gives_the_mean_and_names_no_vm(comment, used):
     ("site", "vendor", "words"),
     [
         ({}, "nvidia", None),
-        ({"GresTypes": "(null)"}, None, None),
+        ({"JobAcctGatherType": "(null)"}, "nvidia", "JobAcctGatherType"),
         ({}, None, "without `gpu_vendor`"),
         ({}, "amd", "no mean use"),
         ({"SLURM_VERSION": "22.05.8"}, "nvidia", "before 23.02"),
@@ -179,7 +180,6 @@ def test_jobstats_summary_gives_the_mean_and_names_no_vm(comment, used):
     ],
 )
 def test_advice_names_what_stands_between_a_site_and_a_mean(site, vendor, words):
-    advice = list(gpus.advice(SITE | site, vendor))
-    assert [words in problem and "gpu_metrics" in cure for problem, cure in advice] == [
-        True
-    ] * bool(words)
+    advice = gpus.advice(SITE | {"AccountingStorageType": "slurmdbd"} | site, vendor)
+    assert bool(advice) == bool(words)
+    assert not advice or (words in advice[0] and "gpu_metrics" in advice[1])
