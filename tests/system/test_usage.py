@@ -7,8 +7,6 @@ import time
 from collections import Counter
 from datetime import datetime, timedelta, timezone
 
-import pytest
-
 from tests.support.program import eventually
 
 DAY = 86400
@@ -58,9 +56,15 @@ def wait_until(moment):
 def by_sacct(lab, start, end):
     expected = Counter()
     sacct = ("sacct", "-aXDnP", "-S", f"uts{start}", "-E", f"uts{end}")
-    for user, account, seconds, held in lab.rows(
-        *sacct, "-T", "-o", "User,Account,ElapsedRaw,AllocTRES"
-    ):
+    # With -T, a suspension that has not ended counts as run time. Without it, it does not.
+    suspended = {
+        job: max(0, min(end, int(started) + int(seconds)) - max(start, int(started)))
+        for job, state, started, seconds in lab.rows(*sacct, "-o", "JobID,State,Start,ElapsedRaw")
+        if state == "SUSPENDED"
+    }
+    fields = "JobID,User,Account,ElapsedRaw,AllocTRES"
+    for job, user, account, seconds, held in lab.rows(*sacct, "-T", "-o", fields):
+        seconds = suspended.get(job, seconds)
         counts = dict(re.findall(r"([\w/]+)=(\d+)", held))
         for column, name in (
             ("cpu_hours", "cpu"),
@@ -71,6 +75,10 @@ def by_sacct(lab, start, end):
     for user, account, started, held in lab.rows(*sacct, "-o", "User,Account,Start,AllocTRES"):
         expected[user, account, "jobs"] += bool(held) and start <= int(started) < end
     return +expected
+
+
+def running_cpus(lab):
+    return {(job, int(cpus)) for job, cpus in lab.rows("squeue", "-ah", "-t", "R", "-o", "%i|%C")}
 
 
 def test_slurm_with_jobs_across_midnight(program_as, loaded_lab):
@@ -108,7 +116,7 @@ def test_slurm_with_jobs_across_midnight(program_as, loaded_lab):
         assert min(before["total"]["gpu_hours"], after["total"]["gpu_hours"]) > 0
         assert after["utilisation"] is None
 
-        daemon = program.serve()
+        at_first, daemon = running_cpus(lab), program.serve()
 
         def watched():
             report = days.usage("-s", days.today, "--by", "user,account", "--html", "page.html")
@@ -120,9 +128,11 @@ def test_slurm_with_jobs_across_midnight(program_as, loaded_lab):
         assert daemon.stop() == 0
         assert "<svg" in (program.folder / "page.html").read_text()
         nodes = dict(lab.rows("sinfo", "-ahN", "-o", "%N|%c"))
-        running = lab.run("squeue", "-ah", "-t", "R", "-o", "%C").split()
-        held = sum(map(int, running)) / sum(map(int, nodes.values()))
-        assert report["utilisation"]["cpu_allocated"] == pytest.approx(held, abs=1e-6)
+        # The lab's own jobs may start or end meanwhile; if none does, the bounds are equal.
+        at_last = running_cpus(lab)
+        least, most = (sum(n for _, n in jobs) for jobs in (at_first & at_last, at_first | at_last))
+        held = report["utilisation"]["cpu_allocated"] * sum(map(int, nodes.values()))
+        assert least - 0.001 < held < most + 0.001
     finally:
         lab.run("scancel", early, across, lasting, requeued)
 
