@@ -19,7 +19,7 @@ _NEEDED = {
     "dpkg-deb": "in the package dpkg",
     "strip": "in the package binutils",
 }
-_XZ_LEVEL = 3  # higher ones take several times as long, for a tenth less
+_XZ_LEVEL = 1  # higher ones take several times as long, for little less
 
 
 def main() -> None:
