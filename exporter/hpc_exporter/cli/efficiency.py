@@ -24,7 +24,9 @@ from hpc_exporter.cli.job_search import owners_session
 from hpc_exporter.cli.look_back import last_week
 from hpc_exporter.cli.reports import add_report_options, print_json
 from hpc_exporter.collection.cluster import Cluster
+from hpc_exporter.collection.gpu_use import with_stored_mean
 from hpc_exporter.config.strict_yaml import ConfigError
+from hpc_exporter.ledger.store import Ledger
 from hpc_exporter.outputs.mail_items import day_text
 
 log = logging.getLogger(__name__)
@@ -56,7 +58,7 @@ def run(args: argparse.Namespace) -> int:
     clusters = session.clusters()
     try:
         if job_ids:
-            reports, is_whole = _of_ids(clusters, job_ids, selection)
+            reports, is_whole = _of_ids(clusters, job_ids, selection, session.ledger)
         else:
             reports = [_of_days(cluster, span, selection, args.timezone) for cluster in clusters]
             is_whole = not any(report.has_failed for report in reports)
@@ -89,7 +91,7 @@ def _of_days(cluster: Cluster, span: tuple[int, int], chosen: Selection, zone: t
 
 
 def _of_ids(
-    clusters: Sequence[Cluster], job_ids: Sequence[str], chosen: Selection
+    clusters: Sequence[Cluster], job_ids: Sequence[str], chosen: Selection, ledger: Ledger
 ) -> tuple[list[Report], bool]:
     """A report for each cluster that knows any of them, and whether every id was answered."""
     reports, is_whole = [], True
@@ -108,7 +110,7 @@ def _of_ids(
         if runs:
             jobs = JobEfficiency(cluster.config.queues)
             for job in filter(chosen.matches, runs.values()):
-                jobs.add(job)
+                jobs.add(with_stored_mean(job, ledger, cluster.name))
             reports.append(Report(cluster.config, "jobs by id", jobs))
     for answers in unknown.values():
         if len(answers) == len(clusters):

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from hpc_collectors.records import Job, Listing, Usage
 from hpc_exporter.analysis.gpu_tally import GpuTally
 from hpc_exporter.collection.collector import Source
-from hpc_exporter.ledger import gpu_tallies
+from hpc_exporter.ledger import gpu_tallies, runs
 from hpc_exporter.ledger.store import Ledger, LedgerError
 
 log = logging.getLogger(__name__)
@@ -67,3 +67,16 @@ class GpuPolls:
             measured = tally.applied_to(usage.applied_to(job))
             usage.gpu_used, usage.gpu_idle_for = measured.gpu_used, measured.gpu_idle_for
         self._keeper.keep(tallies)
+
+
+def with_stored_mean(job: Job, ledger: Ledger, cluster: str) -> Job:
+    """A finished run as the scheduler gives it, with the mean that the daemon stored, if any."""
+    if not (job.gpus and job.ended and job.gpu_used is None and ledger.is_readable):
+        return job
+    try:
+        with ledger.transaction(write=False) as db:
+            stored = runs.find(db, cluster, job.run)
+    except LedgerError as error:
+        log.debug("stored GPU use is unknown: %s", error)
+        return job
+    return replace(job, gpu_used=stored.gpu_used) if stored else job

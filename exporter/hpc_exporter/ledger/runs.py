@@ -52,6 +52,12 @@ def contains(db: Database, cluster: str, job: Job, up_to: int | None = None) -> 
     return row is not None and (up_to is None or row[0] <= up_to)
 
 
+def find(db: Database, cluster: str, run: str) -> Job | None:
+    query = "SELECT record FROM runs WHERE cluster = ? AND run = ?"
+    row = db.execute(query, (cluster, run)).fetchone()
+    return job_of(row[0]) if row else None
+
+
 def last_seq(db: Database) -> int:
     return number(db, "SELECT max(seq) FROM sqlite_sequence WHERE name = 'runs'")
 
