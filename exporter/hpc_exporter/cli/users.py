@@ -106,7 +106,7 @@ def _print_table(cluster: str, users: Users) -> None:
             rows.append(
                 [
                     *(("", "") if place else (name, reserved)),
-                    *(queue, use.running, use.waiting, use.held_resources),
+                    *(queue or None, use.running, use.waiting, use.held_resources),
                     _held_and_wanted(use),
                     None if priority is None else f"{priority:.3f}",
                 ]

@@ -116,7 +116,8 @@ def title_of(view: View) -> str:
         return f"Job {view.job_id}"
     job = view.progress.job
     name = f" ({job.name})" if job.name else ""
-    return f"Job {view.job_id}{name} of {job.user} in {job.queue} on {view.cluster}"
+    where = f" in {job.queue}" if job.queue else ""
+    return f"Job {view.job_id}{name} of {job.user}{where} on {view.cluster}"
 
 
 def state_of(view: View) -> str:
