@@ -22,6 +22,7 @@ from hpc_exporter.collection.recent_runs import RecentRunReader, RecentRuns
 from hpc_exporter.collection.run_writer import RunWriter
 from hpc_exporter.config.schema import ClusterConfig, Config
 from hpc_exporter.cost.counter import Costs
+from hpc_exporter.ledger.store import LedgerError
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,15 @@ def _runs(source: Source) -> Callable[["Collected"], Listing[Span]]:
 
 def _counters(source: Source) -> Callable[["Collected"], Counters]:
     collector = CounterCollector(source)
-    return lambda _: collector.collect()
+
+    def collect(latest: "Collected") -> Counters:
+        # With no new runs stored there is nothing to write, and so no way to meet a full disk.
+        runs = latest.health.get("runs")
+        if runs and not runs.up and runs.error_type is LedgerError:
+            raise LedgerError(runs.last_error)
+        return collector.collect()
+
+    return collect
 
 
 def _capacity(source: Source) -> Callable[["Collected"], None]:
