@@ -25,9 +25,11 @@ ONE_PER_MACHINE = {
     "systemd_lab": "systemd",
     "gridengine_lab": "gridengine",
 }
+# These start first, so that the run does not end with one worker still busy with one of them.
+LONG_GROUPS = ("systemd", "oar", "test_ledger-22.05")
 
 
-@pytest.hookimpl(tryfirst=True)  # xdist reads the marks in this same hook
+@pytest.hookimpl(wrapper=True)  # xdist reads the marks, and pytest sorts, in this same hook
 def pytest_collection_modifyitems(items):
     """Puts the tests that one worker must run into one group: by default, those of a file.
 
@@ -38,6 +40,13 @@ def pytest_collection_modifyitems(items):
             "xdist_group"
         ):
             item.add_marker(pytest.mark.xdist_group(_group(item)))
+    yield
+    items.sort(key=_turn)
+
+
+def _turn(item):
+    group = _group(item)
+    return LONG_GROUPS.index(group) if group in LONG_GROUPS else len(LONG_GROUPS)
 
 
 def _group(item):
