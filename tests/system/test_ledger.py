@@ -13,11 +13,12 @@ import pytest
 from tests.support.program import eventually
 from tests.system.slurm_lab import on_one_release
 
-PRICE_PER_CPU_SECOND = 36 / 3600 / 4
+PRICE_PER_CPU_SECOND = 36 / 3600 / 64
+# The VM is as large as the node: jobs that together hold more than a VM only share its price.
 AZURE = {
     "prices_url": None,
-    "rates": [{"region": "westeurope", "sku": "Standard_F4s_v2", "per_hour": 36}],
-    "partitions": {"spare": {"region": "westeurope", "sku": "Standard_F4s_v2", "cpus": 4}},
+    "rates": [{"region": "westeurope", "sku": "Standard_F64s_v2", "per_hour": 36}],
+    "partitions": {"spare": {"region": "westeurope", "sku": "Standard_F64s_v2", "cpus": 64}},
 }
 LAB = {"name": "lab", "scheduler": "slurm", "interval": "300ms"}
 

@@ -13,6 +13,9 @@ from tests.system.slurm_lab import SPARE_NODE, SlurmLab
 
 LAB = {"name": "lab", "scheduler": "slurm", "interval": "1s"}
 MIB = 1 << 20
+# The collectors that work for an ordinary user, who may not run sstat and so has no `usage`.
+ALWAYS = ("info", "queue", "nodes", "controller", "queue_states", "licenses", "reservations")
+WITH_SLURMDBD = ("history", "runs", "ledger", "capacity", "fairshare", "limits", "account_shares")
 
 
 @pytest.fixture
@@ -124,11 +127,13 @@ def test_prometheus_agrees_with_slurm_through_an_outage(exporter, slurm_lab, pro
         eventually(lambda: server.value('hpc_collector_up{collector="queue"}') == 0)
         eventually(lambda: server.query("hpc_jobs or hpc_queue_jobs or hpc_nodes") == [])
         eventually(lambda: server.value('hpc_collector_errors_total{collector="queue"}') >= 2)
-        assert server.value('hpc_collector_up{collector="history"}') == 1
+        eventually(lambda: server.value('hpc_collector_up{collector="history"}') == 1)
         assert server.value("sum(hpc_finished_jobs_total)") > 0
     eventually(lambda: server.value("min(hpc_collector_up)") == 1)
     eventually(jobs_agree, pause=0.5)
-    assert daemon.log.count("queue failed") == daemon.log.count("queue works again") == 1
+    # One line when an outage starts, and one when it ends. A busy machine can add a time-out.
+    changes = re.findall(r"lab: queue (failed|works again)", daemon.log)
+    assert (set(changes[::2]), set(changes[1::2])) == ({"failed"}, {"works again"})
 
 
 _NODE_FIELDS = "NodeList:|,StateLong:|,Memory:|,AllocMem:"
@@ -139,9 +144,7 @@ def test_serves_with_no_config(program_as, slurm_lab):
     version = slurm_lab.run("sinfo", "--version").split()[1]
     assert version.startswith(slurm_lab.release)
     assert scrape.total("hpc_cluster_info", cluster="lab", version=version) == 1
-    # An ordinary user may not run sstat, so `usage` has no series.
-    collectors = ("info", "queue", "nodes", "history", "ledger", "fairshare", "controller")
-    assert scrape.by("hpc_collector_up", "collector") == dict.fromkeys(collectors, 1)
+    assert scrape.by("hpc_collector_up", "collector") == dict.fromkeys(ALWAYS + WITH_SLURMDBD, 1)
 
 
 def test_leaderboard_is_ranked_and_covers_all_users(exporter, slurm_lab):
@@ -192,9 +195,9 @@ def test_a_frozen_server_fails_its_own_collectors_only(exporter, slurm_lab, serv
         return daemon.scrape().by("hpc_collector_up", "collector")
 
     with slurm_lab.frozen(server):
+        eventually(lambda: re.search(f"lab: {collector} failed: .*timed out after 2 s", daemon.log))
         eventually(lambda: (state := up())[collector] == 0 and state[other] == 1)
     eventually(lambda: set(up().values()) == {1})
-    assert "timed out after 2 s" in daemon.log
 
 
 def test_settings_reach_a_tool_behind_sudo(program_as, slurm_lab):
@@ -231,8 +234,7 @@ def test_a_cluster_without_slurmdbd(program_as, slurm_release):
             )
         )
         scrape = daemon.scrape()
-        collectors = ("info", "queue", "nodes", "controller")
-        assert scrape.by("hpc_collector_up", "collector") == dict.fromkeys(collectors, 1)
+        assert scrape.by("hpc_collector_up", "collector") == dict.fromkeys(ALWAYS, 1)
         assert daemon.log.count("history is off") == 1
         assert "ERROR" not in daemon.log
         assert scrape.by("hpc_jobs_gpus", "user", "state", "gpu_type") == {

@@ -139,6 +139,8 @@ def test_a_jobs_other_facts_are_the_same_in_the_queue_and_the_history(lab):
         assert queue[waiting].licenses == (("ansys", 1),)
         assert nodes_of(lab)["shard1"].gpus == (("a100", (1, 1, 0)),)
         (billing,) = re.findall(r"billing=(\d+)", lab.run("scontrol", "show", "job", array))[-1:]
+        # 22.05 records only one partition of a job that ends before slurmdbd has heard of it.
+        eventually(lambda: "," in lab.run("sacct", "-aXnP", "-j", waiting, "-o", "Partition"))
         cancel_all(lab)
     task = f"{array}_4"
     for jobs in queue, history_with(lab, [task, shard, waiting, session], since):
