@@ -141,12 +141,23 @@ class SlurmLab:
     def wait_for(self, job_id, state):
         eventually(lambda: set(self.state(job_id).split()) == {state}, seconds=90, pause=0.3)
 
+    def let_run(self, job_id, seconds):
+        """Waits until a running job's run time, as Slurm counts it, has grown by `seconds`."""
+
+        def run_time():
+            minutes, rest = self.run("squeue", "-h", "-j", job_id, "-o", "%M").split(":")
+            return 60 * int(minutes) + int(rest)
+
+        target = run_time() + seconds
+        eventually(lambda: run_time() >= target, pause=0.3)
+
     def run_again(self, job_id):
         """Requeues a running job, without the two minutes that Slurm would make it wait."""
         self.run("scontrol", "requeue", job_id)
         self.wait_for(job_id, "PENDING")
         # slurmd kills a job that starts in the same second in which its last run was ended.
-        time.sleep(1.1)
+        next_second = int(time.time()) + 1
+        eventually(lambda: time.time() > next_second)
         self.run("scontrol", "update", f"job={job_id}", "StartTime=now")
 
     def node_state(self, node):

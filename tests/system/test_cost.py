@@ -115,7 +115,7 @@ def test_each_second_is_charged_once_across_kills(site):
         seen.append(eventually(lambda daemon=daemon: site.metric(daemon), pause=0.02))
     lab.run("scontrol", "resume", long)
     lab.wait_for(requeued, "RUNNING")
-    time.sleep(2)
+    lab.let_run(requeued, 2)
     expected = site.finish()
     eventually(lambda: site.metric(daemon, "cost_per_hour") is None)
     eventually(lambda: site.metric(daemon) == approx(expected))
@@ -130,7 +130,7 @@ def test_through_azures_faults_the_counter_ends_equal_to_the_report(site):
     azure = site.azure
     azure.fault = (500, "oops")
     site.configure()
-    site.submit("sleep 600", "-c", 2)
+    job = site.submit("sleep 600", "-c", 2)
     daemon = site.program.serve()
 
     def prices_work():
@@ -152,7 +152,7 @@ def test_through_azures_faults_the_counter_ends_equal_to_the_report(site):
 
     site.set_price(2 * RATE)
     eventually(lambda: site.metric(daemon, "cost_per_hour") == 2 * RATE)
-    time.sleep(2)
+    site.lab.let_run(job, 2)
     seconds = site.finish()
     eventually(lambda: site.metric(daemon, "cost_per_hour") is None)
     cost = site.reported_cost()
@@ -181,7 +181,7 @@ def test_the_report_without_a_config(site):
         host = lab.run("squeue", "-h", "-j", f"{parts}+{part}", "-o", "%N").strip()
         text = comment(site.vm, name=host)
         lab.run("scontrol", "update", f"job={parts}+{part}", f"AdminComment={text}")
-    time.sleep(3)
+    lab.let_run(resized, 3)
     lab.run("scontrol", "update", f"job={resized}", "NumNodes=1")
     for job in (array, without_comment):
         lab.wait_for(job, "COMPLETED")
