@@ -1,5 +1,6 @@
 """Runs hpc-exporter as a user would: as a command, or as a daemon on a free port."""
 
+import json
 import os
 import re
 import signal
@@ -90,6 +91,12 @@ class Program:
             text=True,
             timeout=180,
         )
+
+    def json(self, *args):
+        """What a report that succeeds prints with --json."""
+        done = self.run(*args, "--json")
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)
 
     def once(self, *args, env=None, code=0):
         done = self.run("once", *args, env=env)

@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import tempfile
+import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -51,6 +52,7 @@ class GridEngineLab:
                 "name": row[2],
                 "user": row[3],
                 "state": row[4],
+                "since": time.mktime(time.strptime(f"{row[5]} {row[6]}", "%m/%d/%Y %H:%M:%S")),
                 "slots": int(row[8] if "@" in row[7] else row[7]),
             }
             for row in rows

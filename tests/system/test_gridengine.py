@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import time
 from collections import Counter
+from datetime import datetime
 from pathlib import Path
 
 import pytest
@@ -39,6 +40,15 @@ def scheduler(lab, monkeypatch):
     for name, value in lab.env.items():
         monkeypatch.setenv(name, value)
     return GridEngine(ProcessTools(60))
+
+
+@pytest.fixture
+def alice(program_as, lab):
+    """The program as a user runs it, with waste rules to which the lab's young jobs matter."""
+    program = program_as("ge-alice", lab.env)
+    rules = {"excess_time": {"min_excess_service_units": 1}}
+    program.configure(LAB, waste={"grace": "1s", "min_wasted_service_units": 1, "rules": rules})
+    return program
 
 
 def finished(scrape):
@@ -132,6 +142,73 @@ def test_why_a_job_waits(scheduler, lab, name, words):
     assert words in repr(scheduler.explain(job))
 
 
+def test_why_and_watch_on_a_job_that_names_no_queue(alice, lab):
+    number = lab.job_id("held")
+    said = alice.run("why", number).stdout
+    assert said.startswith(f"Job {number} of ge-alice on lab waits, submitted ")
+    assert f"qrls {number}" in said
+    argv = alice.argv("watch", number)
+    with subprocess.Popen(argv, env=alice.environment(), stdout=subprocess.PIPE, text=True) as run:
+        first_poll = run.stdout.readline()
+        run.terminate()
+    assert f"Job {number} (held) of ge-alice on lab: held" in first_poll
+
+
+def test_users_and_leaderboard_match_qstat(alice, lab):
+    jobs, slots = Counter(), Counter()
+    for row in lab.queue():
+        jobs[row["user"], STATES[row["state"]]] += 1
+        slots[row["user"]] += row["slots"]
+    users = alice.json("users")
+    assert {u["user"]: sum(q["resources"] for q in u["queues"].values()) for u in users} == slots
+    assert {u["user"]: u["queues"][""]["waiting"] for u in users}["ge-alice"] == 4
+    board = {(r["user"], s): n for r in alice.json("leaderboard") for s, n in r["states"].items()}
+    assert {key: n for key, n in board.items() if key[1] in STATES.values()} == jobs
+
+
+def test_nodes_matches_qhost(alice, lab):
+    left = dict(re.findall(r"hc:(\w+)=([\d.]+)", lab.run("qhost", "-F", "slots,gpu,h_vmem")))
+    dead, live = alice.json("nodes")
+    assert (dead["node"], dead["state"], dead["in_trouble"]) == ("ge-dead", "down", True)
+    assert (live["state"], live["cpus"]["allocated"]) == ("mixed", 32 - float(left["slots"]))
+    assert live["gpus"][""]["idle"] == float(left["gpu"])
+    reserved = 2 * 100 / 1024  # by the reservation's two free slots
+    assert live["memory_bytes"]["idle"] / GIB == pytest.approx(float(left["h_vmem"]), abs=reserved)
+
+
+def test_waste_and_efficiency_advise_in_its_own_options(alice, lab):
+    def finds_the_jobs_that_sleep():
+        said = " ".join(alice.run("waste").stdout.split())
+        # `busy` asks for 1G for each of four slots, and must keep all four.
+        assert re.search(r"\(busy\)[^(]*\(\d+%\)[^(]*Submit with: -pe smp 1 -l h_vmem=4G", said)
+        assert re.search(r"array-done .*excess_time .*Submit with: -l h_rt=0:10:00", said)
+
+    eventually(finds_the_jobs_that_sleep, pause=1)
+    (report,) = alice.json("efficiency")
+    records = [r for r in lab.qacct() if r["owner"] == "ge-alice" and r["end_time"] != "-/-"]
+    assert {job["name"] for job in report["jobs"]} == {each["jobname"] for each in records}
+    (job,) = (job for job in report["jobs"] if job["name"] == "busy-done")
+    (record,) = (each for each in records if each["jobname"] == "busy-done")
+    cpu, elapsed = (float(record[key].rstrip("s")) for key in ("cpu", "ru_wallclock"))
+    assert job["cpu_efficiency"] == pytest.approx(cpu / (2 * elapsed), abs=0.001)
+    assert job["memory_efficiency"] == pytest.approx(float(record["maxvmem"][:-2]) / 400, abs=0.001)
+    options = {each["name"]: each["options"] for each in report["suggestions"]}
+    assert options["busy-done"] == "-pe smp 1 -l h_vmem=400M,h_rt=0:10:00"
+
+
+def test_usage_matches_qacct_and_qstat(alice, lab):
+    yesterday = time.strftime("%F", time.gmtime(time.time() - 86400))
+    (report,) = alice.json("usage", "-s", yesterday, "--by", "account")
+    end = datetime.fromisoformat(report["end"]).timestamp()
+    (record,) = (each for each in lab.qacct() if each["jobname"] == "busy-done")
+    ran_for = {row["name"]: end - row["since"] for row in lab.queue()}
+    rows = {row["account"]: row for row in report["rows"]}
+    assert (rows["physics"]["jobs"], rows["biology"]["jobs"]) == (2, 1)
+    physics = 2 * int(record["ru_wallclock"].rstrip("s")) + 4 * ran_for["busy"]
+    assert round(rows["physics"]["cpu_hours"] * 3600) == physics
+    assert round(rows["biology"]["gpu_hours"] * 3600) == 2 * ran_for["gpu"]
+
+
 def test_it_is_found_without_a_config_and_not_taken_for_pbs(program_as, scheduler, lab):
     assert (scheduler.detect(), Pbs(ProcessTools(60)).detect()) == ("lab", None)
     only_its_tools = program_as("nobody", lab.env)
@@ -202,9 +279,14 @@ def test_qsub_takes_the_advised_options_and_the_job_keeps_its_memory(scheduler, 
 
 
 def test_watch_follows_a_job_to_its_end(exporter, lab):
-    number = lab.submit("sleep 4; exit 3")
-    done = exporter.run("watch", number, "--json", "--interval", "1")
-    assert json.loads(done.stdout.splitlines()[-1])["state"] == "failed", done.stderr
+    number = lab.submit("until [ -e finish ]; do sleep 0.2; done; exit 3")
+    argv, states = exporter.argv("watch", number, "--json", "--interval", "1"), []
+    with subprocess.Popen(argv, env=exporter.environment(), stdout=subprocess.PIPE) as watch:
+        for poll in watch.stdout:
+            states.append(json.loads(poll)["state"])
+            if states[-1] == "running":
+                (lab.folder / "out" / "finish").touch()
+    assert (watch.returncode, "running" in states, states[-1]) == (0, True, "failed")
 
 
 def test_qmaster_stops_and_starts_and_the_file_is_rotated(exporter, lab):

@@ -175,6 +175,37 @@ def test_leaderboard(exporter, oar_lab):
     eventually(matches, seconds=10)  # the hour may turn between the two answers
 
 
+def test_why_and_nodes(exporter, oar_lab):
+    held = oar_lab.job_id("held")
+    assert f"oarresume {held}" in exporter.run("why", held).stdout
+    ((after, required),) = oar_lab.sql("SELECT job_id, job_id_required FROM job_dependencies")
+    (answer,) = exporter.json("why", after)["waiting"]
+    assert answer["details"] == [f"Job {required} must end; it is running."]
+
+    busy = """resources WHERE resource_id IN (SELECT resource_id FROM assigned_resources
+        WHERE assigned_resource_index = 'CURRENT')"""
+    nodes = {node["node"]: node["cpus"] for node in exporter.json("nodes")}
+    assert {name: sum(cpus.values()) for name, cpus in nodes.items()} == grouped(
+        oar_lab, "count(*)", "network_address", "resources"
+    )
+    assert {name: n for name, cpus in nodes.items() if (n := cpus["allocated"])} == grouped(
+        oar_lab, "count(*)", "network_address", busy
+    )
+
+
+def test_efficiency_knows_time_only(program_as, oar_lab):
+    program = program_as("oaruser1")
+    program.configure(LAB)
+    (report,) = program.json("efficiency")
+    ((seconds,),) = oar_lab.sql("SELECT stop_time - start_time FROM jobs WHERE job_name = 'ended'")
+    (job,) = (job for job in report["jobs"] if job["name"] == "ended")
+    assert {job["user"] for job in report["jobs"]} == {"oaruser1"}
+    assert (job["cpus"], job["time_efficiency"]) == (6, seconds / 3600)
+    assert (job["cpu_efficiency"], job["memory_efficiency"]) == (None, None)
+    (advice,) = (each for each in report["suggestions"] if each["name"] == "ended")
+    assert re.fullmatch(r"-l \S*resource_id=\d,walltime=0:10:00", advice["options"])
+
+
 def test_check_passes_and_names_a_stopped_database(exporter, oar_lab):
     done = exporter.run("check", "--json")
     items = {item["name"]: item for item in json.loads(done.stdout)}
