@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.program import eventually
+from tests.system.locks import machine_lock
 
 SCRIPT = Path(__file__).parent / "lab" / "oar-lab"
 CONF = Path("/etc/oar/oar.conf")
@@ -65,12 +66,14 @@ def oar_lab():
         first_line = CONF.read_text().partition("\n")[0]
         assert not first_line.startswith("# oar-lab "), f"another lab is up: {first_line}"
 
-    eventually(no_lab_is_up, seconds=300, pause=1)
-    lab = OarLab(Path(tempfile.mkdtemp(prefix="oar-lab-", dir="/tmp")))
-    try:
-        lab.do("up")
-        lab.do("load")
-        yield lab
-    finally:
-        lab.do("down")
-        shutil.rmtree(lab.folder)
+    # pytest does not call conftest's hook, which locks the others, for a fixture of the session.
+    with machine_lock("oar-lab"):
+        eventually(no_lab_is_up, seconds=300, pause=1)
+        lab = OarLab(Path(tempfile.mkdtemp(prefix="oar-lab-", dir="/tmp")))
+        try:
+            lab.do("up")
+            lab.do("load")
+            yield lab
+        finally:
+            lab.do("down")
+            shutil.rmtree(lab.folder)
