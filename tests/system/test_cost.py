@@ -178,7 +178,7 @@ def test_the_report_without_a_config(site):
     for job in (parts, resized):
         lab.wait_for(job, "RUNNING")
     for part in (0, 1):
-        host = lab.run("squeue", "-h", "-j", f"{parts}+{part}", "-o", "%N").strip()
+        host = dict(lab.rows("squeue", "-h", "-j", parts, "-o", "%i|%N"))[f"{parts}+{part}"]
         text = comment(site.vm, name=host)
         lab.run("scontrol", "update", f"job={parts}+{part}", f"AdminComment={text}")
     lab.let_run(resized, 3)
