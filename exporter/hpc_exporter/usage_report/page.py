@@ -1,9 +1,11 @@
 """The report as one HTML page that needs no script and no other file."""
 
-from bisect import bisect_left
+from bisect import bisect_right
+from collections import Counter
 from collections.abc import Callable, Sequence
 from datetime import date, datetime
-from itertools import groupby, pairwise
+from functools import partial
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -53,7 +55,7 @@ def render(reports: Sequence[Report], top: int | None, is_demo: bool) -> str:
 
 def _cluster(report: Report, top: int) -> dict[str, Any]:
     accounts, users, queues = (report.rows([column]) for column in COLUMNS)
-    total = report.total.sums
+    total, waited_in = report.total.sums, [row for row in queues if row.sums.waits]
     # Many sites have no accounts, or just one.
     payer, payers = ("account", accounts) if len(accounts) > 1 else ("user", users)
 
@@ -76,7 +78,7 @@ def _cluster(report: Report, top: int) -> dict[str, Any]:
         "accounts": ranked(accounts, lambda sums: sums.unit_seconds),
         "users": ranked(users, lambda sums: sums.unit_seconds),
         "waits": _waits(total),
-        "queues": ranked([row for row in queues if row.sums.waits], lambda sums: sums.jobs),
+        "queues": _ranked(report, waited_in, lambda sums: sums.jobs, top, shows_waits=True),
         "unused_cpu_hours": _unused_cpu_hours(total),
         "unused_gpu_hours": _unused_gpu_hours(total),
         "unused_cpus": wasted(_unused_cpu_hours),
@@ -88,7 +90,11 @@ def _cluster(report: Report, top: int) -> dict[str, Any]:
 
 
 def _ranked(
-    report: Report, rows: list[Row], value: Callable[[Sums], float], top: int
+    report: Report,
+    rows: list[Row],
+    value: Callable[[Sums], float],
+    top: int,
+    shows_waits: bool = False,
 ) -> list[Entry]:
     """The largest, and then all the others as one."""
     entries = [Entry(row.names[0] or wording.NO_NAME, row, value(row.sums)) for row in rows]
@@ -97,6 +103,8 @@ def _ranked(
         sums = Sums()
         for entry in others:
             sums.add(entry.row.sums)
+        if not shows_waits:  # their median takes a sort of nearly all runs
+            del sums.waits[:]
         name = f"{len(others):,} more"
         entries[top:] = [Entry(name, report.row_of((), sums), sum(e.value for e in others), True)]
     return entries
@@ -125,6 +133,5 @@ def _per_day(report: Report, seconds: Sequence[float]) -> Chart:
 
 
 def _waits(total: Sums) -> list[Column]:
-    waits = sorted(total.waits)
-    places = [0, *(bisect_left(waits, limit) for limit in _WAITS.values())]
-    return [Column(name, b - a) for name, (a, b) in zip(_WAITS, pairwise(places), strict=True)]
+    counts = Counter(map(partial(bisect_right, list(_WAITS.values())), total.waits))
+    return [Column(name, counts[place]) for place, name in enumerate(_WAITS)]
