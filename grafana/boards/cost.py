@@ -25,6 +25,8 @@ _IDLE = total("hpc_azure_idle_cost_per_hour")
 _ACCOUNT = "cluster, account"
 _BUDGET = f"max by ({_ACCOUNT}) (hpc_azure_budget)"
 _OF_BUDGET = f"{total('hpc_azure_cost_month_to_date', _ACCOUNT)} / {_BUDGET}"
+# One user's or one queue's part would make a spent budget look safe.
+_WHOLE_ACCOUNT = ("cluster", "account", "currency")
 _PRICING = "hpc_azure_price_per_hour and on (cluster) hpc_queue_jobs"
 _PRICE = "cluster, region, sku, spot"
 
@@ -124,11 +126,12 @@ BOARD = Board(
                 "Budgets of accounts this month, $currency",
                 f"Those under `azure.budgets`. The month is UTC's. {_ESTIMATE}",
                 Column("Budget", _BUDGET, AMOUNT),
-                Column("Spent", _OF_BUDGET, PERCENT),
+                Column("Spent", _OF_BUDGET, PERCENT, _WHOLE_ACCOUNT),
                 Column(
                     "At this pace",
                     f"{_OF_BUDGET} * scalar(days_in_month() / {_DAYS_GONE})",
                     PERCENT,
+                    _WHOLE_ACCOUNT,
                 ),
                 sort_by="Spent",
             ),

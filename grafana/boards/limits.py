@@ -24,6 +24,7 @@ _FOR_USE = f'hpc_reservation_cpus{{state="idle"}} and on ({_RESERVATION}) {_STAR
 _QUEUE = "cluster, queue"
 _QUEUE_STATES = f"group by ({_QUEUE}, state) (hpc_queue_state)"
 _WHERE_SET = "Needs a site that has them."
+_LICENSED = "Needs Slurm, or PBS with `licenses` in the config."
 
 
 def _seats(title: str, state: str) -> Column:
@@ -59,7 +60,7 @@ BOARD = Board(
             ),
             number(
                 "Licences used up",
-                "Those without a free seat. Slurm only.",
+                f"Those without a free seat. {_LICENSED}",
                 'sum(hpc_licenses{state="free"} == bool 0)',
                 steps=NOTABLE_IF_ANY,
             ),
@@ -119,7 +120,7 @@ BOARD = Board(
         [
             listing(
                 "Seats",
-                "Wanted is what all pending jobs ask for. Slurm only.",
+                f"Wanted is what all pending jobs ask for. {_LICENSED}",
                 _seats("Free", "free"),
                 _seats("Used", "used"),
                 _seats("Reserved", "reserved"),
@@ -131,7 +132,7 @@ BOARD = Board(
             ),
             graph(
                 "Seats taken",
-                "Used or reserved, of each licence's total. Slurm only.",
+                f"Used or reserved, of each licence's total. {_LICENSED}",
                 {
                     "{{cluster}} {{license}}": ratio(
                         'hpc_licenses{state!="free"}', "hpc_licenses", _LICENSE

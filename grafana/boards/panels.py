@@ -12,7 +12,7 @@ from grafana_foundation_sdk.models import dashboard as model
 from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 
 from boards.colours import STATE_COLOURS
-from boards.queries import filtered
+from boards.queries import VARIABLES, filtered
 
 DATASOURCE = common.DataSourceRef(type_val="prometheus", uid="${datasource}")
 
@@ -46,6 +46,7 @@ class Column(NamedTuple):
     title: str
     expression: str
     unit: Unit = COUNT
+    narrowed_by: tuple[str, ...] = tuple(VARIABLES)
 
 
 def number(
@@ -125,7 +126,7 @@ def listing(
         .sort_by([order])
     )
     for place, column in enumerate(columns):
-        query = _query(place, column.expression, column.title)
+        query = _query(place, column.expression, column.title, column.narrowed_by)
         panel.with_target(query.instant().format(PromQueryFormat.TABLE))
         # Grafana leaves the letter out when only one query has data.
         field = f"/^Value #{ascii_uppercase[place]}$/" if place else "/^Value( #A)?$/"
@@ -137,12 +138,14 @@ def listing(
     return _described(panel, title, about, _TEXT, height=9)
 
 
-def _query(place: int, expression: str, legend: str) -> prometheus.Dataquery:
+def _query(
+    place: int, expression: str, legend: str, narrowed_by: tuple[str, ...] = tuple(VARIABLES)
+) -> prometheus.Dataquery:
     query = (
         prometheus.Dataquery()
         .datasource(DATASOURCE)
         .ref_id(ascii_uppercase[place])
-        .expr(filtered(expression))
+        .expr(filtered(expression, narrowed_by))
         .legend_format(legend)
     )
     # Counters jump when a job ends, so a rate over a few scrapes would be all spikes.
