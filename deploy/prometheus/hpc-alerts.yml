@@ -141,10 +141,10 @@ groups:
         # A collector that fails has the alerts above.
         expr: |
           (
-            time() - hpc_collector_last_success_timestamp_seconds{collector!~"usage|fairshare|info|reservations|limits|account_shares"}
+            time() - hpc_collector_last_success_timestamp_seconds{collector!~"usage|gpu_metrics|fairshare|info|reservations|limits|account_shares"}
               > scalar(hpc:threshold:stale_seconds)
             or
-            time() - hpc_collector_last_success_timestamp_seconds{collector=~"usage|fairshare|info|reservations|limits|account_shares"}
+            time() - hpc_collector_last_success_timestamp_seconds{collector=~"usage|gpu_metrics|fairshare|info|reservations|limits|account_shares"}
               > scalar(hpc:threshold:slow_collector_stale_seconds)
           )
           and hpc_collector_up == 1

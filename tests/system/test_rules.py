@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from hpc_exporter.collection.collected import COLLECTORS
 from hpc_exporter.metrics.catalog import FAMILIES
 from tests.support.program import eventually
 
@@ -75,6 +76,12 @@ def test_rules_read_only_metrics_and_labels_that_exist(name):
     for rule in rules(name):
         for metric, matchers in re.findall(r"\b(hpc_\w+)(\{[^}]*\})?", str(rule["expr"])):
             assert set(re.findall(r"(\w+)[=!]", matchers)) <= known[metric], rule
+
+
+def test_every_slow_collector_gets_the_longer_time_to_go_stale():
+    slow = {name for name, collector in COLLECTORS.items() if collector.every >= 5}
+    lists = re.findall(r'collector[=!]~"(.*?)"', ALERTS["HpcCollectorStale"]["expr"])
+    assert [set(names.split("|")) for names in lists] == [slow, slow]
 
 
 def test_docs_count_the_vpenso_names():
