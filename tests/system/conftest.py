@@ -14,7 +14,7 @@ import pytest
 from tests.support.program import Program
 from tests.system.locks import machine_lock
 from tests.system.oar_lab import oar_lab  # noqa: F401
-from tests.system.prometheus import Prometheus
+from tests.system.prometheus import Prometheus, victoria_metrics  # noqa: F401
 from tests.system.slurm_lab import RELEASES, SlurmLab
 
 CHECKOUT = Path(__file__).parents[2]

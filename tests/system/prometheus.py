@@ -2,8 +2,11 @@
 
 import json
 import subprocess
+from contextlib import closing
+from http.client import HTTPConnection
 from urllib.parse import urlencode
 
+import pytest
 import yaml
 
 from tests.support.program import eventually, free_port, http_get
@@ -45,7 +48,8 @@ class Prometheus(Server):
         job = {"job_name": "hpc-exporter", "honor_labels": True}
         job |= {"static_configs": [{"targets": list(targets)}], **(scrape_config or {})}
         each_second = {"scrape_interval": "1s", "evaluation_interval": "1s"}
-        settings = {"global": each_second, "scrape_configs": [job], **config}
+        settings = {"scrape_configs": [job], **config}
+        settings["global"] = each_second | config.get("global", {})
         (folder / "prometheus.yml").write_text(yaml.safe_dump(settings))
         address = f"127.0.0.1:{free_port()}"
         self.url = f"http://{address}"
@@ -79,3 +83,24 @@ class VictoriaMetrics(Server):
 
     def wait_until_ready(self):
         eventually(lambda: http_get(f"{self.url}/health")[0] == 200)
+
+    def add(self, lines, **parameters):
+        """Stores samples in the text format, each with its time."""
+        path = f"/api/v1/import/prometheus?{urlencode(parameters)}"
+        with closing(HTTPConnection(self.url.removeprefix("http://"), timeout=60)) as connection:
+            connection.request("POST", path, "\n".join(lines))
+            assert connection.getresponse().status == 204
+
+    def flush(self):
+        """Lets queries see what it has received."""
+        assert http_get(f"{self.url}/internal/force_flush")[0] == 200
+
+
+@pytest.fixture(scope="module")
+def victoria_metrics(tmp_path_factory):
+    server = VictoriaMetrics(tmp_path_factory.mktemp("store"))
+    try:
+        server.wait_until_ready()
+        yield server
+    finally:
+        server.stop()

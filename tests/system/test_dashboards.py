@@ -1,13 +1,15 @@
-"""Every query of every dashboard, against real Prometheus scraping the demo.
+"""Every query of every dashboard, and the alerts, against real Prometheus scraping the demo.
 
 Each Prometheus also writes to one VictoriaMetrics, as docs/prometheus.md describes.
 """
 
 import math
 import re
+import threading
 import time
-from contextlib import ExitStack
-from functools import cache
+from contextlib import ExitStack, contextmanager
+from functools import cache, partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
 from typing import NamedTuple
 
 import pytest
@@ -23,17 +25,21 @@ from tests.grafana.boards import (
     targets,
     variables,
 )
-from tests.support.program import Program, eventually, free_port, http_get
+from tests.support.program import Program, eventually, free_port
 from tests.support.scrape import Scrape
-from tests.system.prometheus import Prometheus, Server, VictoriaMetrics
+from tests.system.prometheus import Prometheus, Server
 
 each_board = pytest.mark.parametrize("board", BOARDS.values(), ids=BOARDS)
 
-# Rates need jobs to end, which takes hours. So the daemon runs with its clock held at one moment,
-# then again at a later one. The demo is a function of the time, so each run sees the same jobs.
-MOMENTS = (1_748_825_700, 1_748_825_700 + 12 * 3600)  # 2 June 2025, 00:55 and 12:55 UTC
+# Rates need jobs to end, which takes hours. So the program runs with its clock held at one moment,
+# then again at later ones. The demo is a function of the time, so each run sees the same jobs.
+FIRST = 1_748_825_700  # 2 June 2025, 00:55 UTC
+LAST = FIRST + 12 * 3600
+SHORTLY_BEFORE = LAST - 1800  # idle VMs are not counted across a long gap
 HOLD_CLOCK = "import os, time; time.time = lambda: float(os.environ['HELD_CLOCK'])"
+DEMO = ("--demo", "--state-dir", "state")
 
+RULES = FOLDER.parent / "deploy" / "prometheus" / "hpc-alerts.yml"
 SITES = {"alpha": [], "beta": ["user", "account"]}  # and their drop_labels
 SCHEDULERS = {"slurm": "Slurm", "pbs": "PBS", "oar": "OAR", "gridengine": "Grid Engine"}
 EVERY_SERIES = 'count({__name__=~"hpc_.*", job_id="", cluster=~"%s-.*"})'
@@ -84,71 +90,85 @@ def _answer(server, query, instant, at):
     return {labels: value for labels, value in values.items() if math.isfinite(value)}
 
 
-def _remote_write(store, name):
+def _writing_to(store, name):
     """The settings in the docs. Every demo has the same clusters, so they get the site's name."""
     page = (FOLDER.parent / "docs" / "prometheus.md").read_text()
     (example,) = (block for block in page.split("```") if "remote_write:" in block)
-    (writer,) = yaml.safe_load(example.removeprefix("yaml"))["remote_write"]
+    settings = yaml.safe_load(example.removeprefix("yaml"))
+    settings["global"]["external_labels"]["site"] = name
+    (writer,) = settings["remote_write"]
     renamed = {"source_labels": ["cluster"], "regex": "demo(.*)", "target_label": "cluster"}
     writer["write_relabel_configs"].append(renamed | {"replacement": name + "$1"})
-    return [
-        writer | {"url": f"{store.url}/api/v1/write", "queue_config": {"batch_send_deadline": "1s"}}
-    ]
+    writer |= {"url": f"{store.url}/api/v1/write", "queue_config": {"batch_send_deadline": "1s"}}
+    return settings
 
 
 @pytest.fixture(scope="module")
-def store(tmp_path_factory):
-    server = VictoriaMetrics(tmp_path_factory.mktemp("store"))
-    try:
-        server.wait_until_ready()
-        yield server
-    finally:
-        server.stop()
-
-
-@pytest.fixture(scope="module")
-def sites(tmp_path_factory, store):
+def sites(tmp_path_factory, victoria_metrics):
     """The demo as it is, and without users and accounts."""
     with ExitStack() as stack:
         setups = []
         for name, dropped in SITES.items():
-            folder, port = tmp_path_factory.mktemp("demo"), free_port()
-            (folder / "sitecustomize.py").write_text(HOLD_CLOCK)
-            program = Program(folder)
-            program.env |= {"PYTHONPATH": str(folder), "TZ": "UTC"}
-            program.configure(drop_labels=dropped, state_dir=str(folder))
+            program, port = Program(tmp_path_factory.mktemp("demo")), free_port()
             stack.callback(program.close)
-            server = Prometheus(
-                folder / "prometheus",
-                [f"127.0.0.1:{port}"],
-                remote_write=_remote_write(store, name),
-            )
-            stack.callback(server.stop)
-            setups.append((program, port, server))
-        for moment in MOMENTS:
-            scrapes = []
-            for program, port, _ in setups:
-                program.close()
-                options = ("--demo", "--state-dir", program.folder)
-                daemon = program.serve(*options, env={"HELD_CLOCK": str(moment)}, port=port)
-                eventually(lambda d=daemon: _has_caught_up(d.scrape()))
-                scrapes.append(daemon.scrape())
-            ready = time.time()
-            for _, _, server in setups:
-                server.wait_until_ready()
-                eventually(lambda s=server, t=ready: s.query(f"timestamp(hpc_jobs) > {t + 3}"))
-        at = int(time.time())
-        for program, _, server in setups:
-            eventually(lambda s=server: s.query(f"timestamp(hpc_jobs) > {at + 1}"))
+            _make_history(program, dropped)
+            setups.append((name, program, port))
+        rules, servers, scrapes = (
+            _rules_without_thresholds(tmp_path_factory.mktemp("rules")),
+            [],
+            [],
+        )
+        for name, program, port in setups:
+            folder, settings = program.folder / "prometheus", _writing_to(victoria_metrics, name)
+            with _serving_files(program.folder, port):
+                servers.append(
+                    Prometheus(folder, [f"127.0.0.1:{port}"], rule_files=[rules], **settings)
+                )
+                stack.callback(servers[-1].stop)
+                _wait_for_scrape(servers[-1], after=0)
+            scrapes.append(program.serve(*DEMO, env={"HELD_CLOCK": str(LAST)}, port=port).scrape())
+        ready = time.time()
+        for server in servers:
+            _wait_for_scrape(server, after=ready)
+        at = int(time.time()) + 3  # a graph's query looks 2 seconds back
+        for server in servers:
+            _wait_for_scrape(server, after=at)
+            eventually(lambda s=server: s.query(f"timestamp(hpc:runbook) > {at}"))  # the rules too
+        for _, program, _ in setups:
             program.close()  # every query is for that moment
-        yield [Site(s, scrape, at) for (*_, s), scrape in zip(setups, scrapes, strict=True)]
+        yield [Site(server, scrape, at) for server, scrape in zip(servers, scrapes, strict=True)]
 
 
-def _has_caught_up(scrape):
-    unread = [
-        sample.value for sample in scrape.samples if sample.name == "hpc_history_unread_seconds"
-    ]
-    return unread == [0] * len(SCHEDULERS)
+def _make_history(program, dropped):
+    """Fills the ledger, and leaves the first moment's scrape in the file `metrics`."""
+    (program.folder / "sitecustomize.py").write_text(HOLD_CLOCK)
+    program.env |= {"PYTHONPATH": str(program.folder), "TZ": "UTC"}
+    program.configure(drop_labels=dropped)
+    for moment, file in ((FIRST, "metrics"), (SHORTLY_BEFORE, "unused")):
+        program.once(*DEMO, "-o", file, env={"HELD_CLOCK": str(moment)})
+
+
+def _rules_without_thresholds(folder):
+    """The shipped alerts, set to be raised by any figure."""
+    rules = re.sub(r'("hpc:threshold:\w+", expr: )[^}]+', r"\g<1>-1", RULES.read_text())
+    (folder / "rules.yml").write_text(rules)
+    return str(folder / "rules.yml")
+
+
+@contextmanager
+def _serving_files(folder, port):
+    handler = partial(SimpleHTTPRequestHandler, directory=folder)
+    with HTTPServer(("127.0.0.1", port), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield
+        finally:
+            server.shutdown()
+
+
+def _wait_for_scrape(server, after):
+    server.wait_until_ready()
+    eventually(lambda: server.query(f"max(timestamp(hpc_cluster_info)) > {after}"))
 
 
 @pytest.fixture
@@ -242,6 +262,25 @@ def test_an_unknown_count_is_not_shown_as_zero(site):
     assert not site.run(running, site.everything(board) | {"cluster": "unread"})
 
 
+def test_the_alerts_match_the_exporters_own_series(site):
+    """promtool's cases bring their own series, so only this shows that the real ones join up."""
+    (group,) = site.server.api("rules")["groups"]
+    assert [rule["name"] for rule in group["rules"] if rule["health"] == "err"] == []
+    expected = {
+        rule["name"]
+        for rule in group["rules"]
+        if rule["type"] == "alerting" and "hpc:threshold:" in rule["query"]
+    }
+    expected -= {"HpcHistoryBehind", "HpcAzureAccountOverspending"}  # they go by the real clock
+    expected -= {"HpcAzureBudgetNearlySpent"}  # it gives way to HpcAzureBudgetSpent
+
+    def all_are_raised():
+        raised = site.server.by("max by (alertname) (last_over_time(ALERTS[1h]))", "alertname")
+        assert not expected - set(raised)
+
+    eventually(all_are_raised, seconds=10)
+
+
 def test_totals_survive_drop_labels(sites):
     full, private = sites
     assert not any({"user", "account"} & set(sample.labels) for sample in private.scrape.samples)
@@ -258,16 +297,20 @@ def test_totals_survive_drop_labels(sites):
                     assert sorted(found.values()) == sorted(expected.values()), panel["title"]
                 elif not re.search(BY_TIMING, target["expr"]):
                     assert found == pytest.approx(expected), panel["title"]
-    assert empty == {"Fair share", "Karma", "Largest running jobs"}
+    assert empty == {
+        *("Fair share", "Karma", "Largest running jobs", "Largest running GPU jobs"),
+        *("Budgets", "Fullest budget", "Shares of accounts"),
+        "Budgets of accounts this month, $currency",
+    }
 
 
 @pytest.fixture(scope="module")
-def central(sites, store):
+def central(sites, victoria_metrics):
     """The store, once it has all that both sites had at their moment."""
-    at = sites[0].at
+    store, at = victoria_metrics, sites[0].at
 
     def has_everything():
-        assert http_get(f"{store.url}/internal/force_flush")[0] == 200
+        store.flush()
         for name, site in zip(SITES, sites, strict=True):
             sent = site.server.api("query", query=EVERY_SERIES % "demo", time=at)["result"]
             stored = store.api("query", query=EVERY_SERIES % name, time=at)["result"]
