@@ -6,7 +6,9 @@ import importlib
 import signal
 import sys
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import NoReturn
 
 from hpc_collectors.errors import CollectionError, NotApplicable
 from hpc_exporter import __version__
@@ -43,6 +45,13 @@ exit codes: 0 done; 1 a scheduler or service failed; 2 wrong call or config"""
 _LEVELS = ("debug", "info", "warn", "warning", "error", "critical")
 _DEFAULTS = {"config_file": None, "log_level": None, "state_dir": None, "demo": False}
 _DEMO_JOBS = 120
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        with suppress(OSError):  # Python 3.10 lets a broken stderr change the exit code
+            super().error(message)
+        sys.exit(2)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -86,9 +95,7 @@ def _run(argv: Sequence[str]) -> int:
 def make_parser(wanted: Collection[str]) -> argparse.ArgumentParser:
     """The parser of the command line, with the options of the commands named in `wanted`."""
     raw = argparse.RawDescriptionHelpFormatter
-    parser = argparse.ArgumentParser(
-        "hpc-exporter", description=_DESCRIPTION, epilog=_EPILOG, formatter_class=raw
-    )
+    parser = _Parser("hpc-exporter", description=_DESCRIPTION, epilog=_EPILOG, formatter_class=raw)
     parser.add_argument("--version", action="version", version=f"hpc-exporter {__version__}")
     commands = parser.add_subparsers(dest="command", title="commands", metavar="COMMAND")
     _add_common_options(parser)
