@@ -134,7 +134,10 @@ def measure(folder, env, jobs, start):
     assert figures["jobs"]["processed"] == jobs, figures["jobs"]
     assert math.isclose(figures["cost"], expected), (figures["cost"], expected)
     with (folder / "out" / "jobs.csv").open("rb") as file:
-        return seconds, mib, hashlib.sha256(file.read()).digest()
+        digest = hashlib.sha256()
+        for line in file:  # a child's peak memory starts at this process's, so that must stay low
+            digest.update(line)
+    return seconds, mib, digest.digest()
 
 
 def main(jobs=1_000_000):
