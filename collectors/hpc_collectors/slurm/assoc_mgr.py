@@ -34,7 +34,9 @@ _QOS = re.compile(
 )
 _MEMBER = re.compile(r" (?P<name>[^{}]+?)(?:\(\d+\))?=\{(?P<limits>[^{}]*)\}")
 _FIELD = re.compile(r"(?<!\S)(?P<name>(?:Grp|Max|MinTRES)\w+)=(?P<amounts>\S+)")
-_AMOUNT = re.compile(r"(?:(?P<resource>\S+)=)?(?P<value>N|\d+)(?:\((?P<used>\d+(?:\.\d+)?)\))?")
+_AMOUNT = re.compile(
+    r"(?:(?P<resource>\S+)=)?(?P<value>N|\d{1,20})(?:\((?P<used>\d{1,20}(?:\.\d+)?)\))?"
+)
 _SET = re.compile(r"=\d")
 _NO_RECORD = ("Association Records", "QOS Records", "No associations", "No QOS")
 

@@ -94,7 +94,8 @@ STATISTICS = (
 _SECTIONS = (_MAIN, _BACKFILL, *_EXITS, *_CALLS)
 _MOMENT = re.compile(rf"\s*(?P<line>{'|'.join(_MOMENTS)}).*\((?P<seconds>\d+)\)\s*")
 _CALL = re.compile(
-    r"\s+(?P<name>\S.*?)\s*\(\s*\d+\) count:(?P<count>\d+) .*total_time:(?P<microseconds>\d+)"
+    r"\s+(?P<name>\S.*?)\s*\(\s*\d+\) count:(?P<count>\d{1,20}) "
+    r".*total_time:(?P<microseconds>\d{1,20})\b"
 )
 
 

@@ -174,6 +174,14 @@ def test_calls_and_why_cycles_stop():
     assert "schedule_exits" not in sdiag.parse_statistics([(OLD / "sdiag.txt").read_bytes()])
 
 
+def test_a_number_that_no_float_holds_is_passed_over():
+    huge = "9" * 400
+    text = (NEW / "sdiag.txt").read_text().replace("count:174 ", f"count:{huge} ")
+    assert "root" not in sdiag.parse_statistics([text.encode()])["rpc_user_calls_total"]
+    text = re.sub(r"GrpJobs=\d+", f"GrpJobs={huge}", (NEW / "assoc-mgr.txt").read_text(), count=1)
+    assert assoc_mgr.parse_limits([text.encode()])[0].skipped == {"bad_value": 1}
+
+
 def test_a_user_with_a_long_name_and_two_users_with_one():
     rows = [("a.very.long.name.indeed", 1234567890), ("nobody", 7), ("nobody", 8)]
     text = "Server thread count: 1\nRemote Procedure Call statistics by user\n" + "".join(

@@ -130,4 +130,7 @@ def _promised(holder: Holder, budget: Amount) -> float:
     if budget.name != "GrpTRESMins":
         return 0
     running = (a for a in holder.amounts(unset_too=True) if a.name == "GrpTRESRunMins")
-    return sum(amount.used or 0 for amount in running if amount.resource == budget.resource)
+    try:
+        return sum(amount.used or 0 for amount in running if amount.resource == budget.resource)
+    except ValueError:  # then the budget is judged by its use alone
+        return 0
