@@ -13,7 +13,7 @@ from hpc_collectors.records import Capacity, Job, Node
 
 SEATS_PER_NODE = 4
 MEMORY_PER_CPU = 4 << 30
-HISTORY_SECONDS = 7 * 86400  # older jobs have been purged from accounting
+HISTORY_SECONDS = 63 * 86400  # enough for all of last month; older jobs have been purged
 QUEUES = ("batch", "long", "gpu", "short")
 
 _EPOCH = 1_735_689_600
