@@ -60,6 +60,12 @@ class Snapshot(Collected):
         return list(waste.findings(self.running, self.waste_policy, faults)), faults
 
     @property
+    def known_queues(self) -> set[str]:
+        """Empty ones too."""
+        known = {queue.name for queue in records(self.queue_states)}
+        return known.union(*(listing.queues for listing in (self.queue, self.nodes) if listing))
+
+    @property
     def leaderboard(self) -> dict[tuple[str, ...], float]:
         if self.queue is None:  # ended jobs alone would pass for all of them
             return {}

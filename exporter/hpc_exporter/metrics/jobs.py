@@ -53,11 +53,6 @@ LEADERBOARD = Family(
 )
 
 
-def _known_queues(snapshot: Snapshot) -> set[str]:
-    listings = (snapshot.queue, snapshot.nodes)
-    return {queue for listing in listings if listing for queue in listing.queues}
-
-
 def _jobs(snapshot: Snapshot) -> Built:
     if snapshot.queue is None:
         return {}
@@ -84,7 +79,7 @@ def _jobs(snapshot: Snapshot) -> Built:
             pending[queue, job.reason or "None"] += count
             if job.eligible is not None and job.eligible <= waiting_since.get(queue, snapshot.now):
                 waiting_since[queue] = job.eligible
-    queues = sorted(_known_queues(snapshot) | {key[2] for key in jobs})
+    queues = sorted(snapshot.known_queues | {key[2] for key in jobs})
     totals: dict[Labels, float] = {(queue, state): 0 for queue in queues for state in ACTIVE_STATES}
     for labels, total in jobs.items():
         totals[labels[2:]] += total
@@ -114,7 +109,7 @@ GROUPS = (
     Group(
         "Active jobs",
         (JOBS, CPUS, MEMORY, NODES, GPUS, QUEUE_JOBS, PENDING, OLDEST, RESERVED, KARMA),
-        lambda snapshot: (snapshot.queue, _known_queues(snapshot)),
+        lambda snapshot: (snapshot.queue, snapshot.known_queues),
         _jobs,
     ),
     Group(

@@ -39,15 +39,10 @@ def _memory(snapshot: Snapshot) -> Built:
     return {MEMORY: memory}
 
 
-def _known_queues(snapshot: Snapshot) -> set[str]:
-    known = {queue.name for queue in records(snapshot.queue_states)}
-    return known.union(*(listing.queues for listing in (snapshot.queue, snapshot.nodes) if listing))
-
-
 def _jobs(snapshot: Snapshot) -> Built:
     if snapshot.queue is None:
         return {}
-    candidates = dict.fromkeys(sorted(_known_queues(snapshot)), 0)
+    candidates = dict.fromkeys(sorted(snapshot.known_queues), 0)
     by_qos, by_type = sums(), sums()
     for job in snapshot.queue.records:
         if job.state == "pending":
@@ -68,5 +63,5 @@ _TITLE = "Queues, QOS and job types"
 GROUPS = (
     Group(_TITLE, (STATE,), lambda snapshot: snapshot.queue_states, _states),
     Group(_TITLE, (MEMORY,), lambda snapshot: snapshot.nodes, _memory),
-    Group(_TITLE, (CANDIDATES, QOS_JOBS, TYPE_JOBS), lambda s: (s.queue, _known_queues(s)), _jobs),
+    Group(_TITLE, (CANDIDATES, QOS_JOBS, TYPE_JOBS), lambda s: (s.queue, s.known_queues), _jobs),
 )
