@@ -1,6 +1,9 @@
 """Figures and users' text, as people read them."""
 
+import re
 import textwrap
+
+_AFTER_SHORT_OPTION = re.compile(r"(?<= -[a-z]) ")
 
 
 def printable(text: str) -> str:
@@ -40,11 +43,11 @@ def whole_size_text(size: int) -> str:
 
 
 def wrapped(text: str, width: int = 80, indent: str = "", hang: str = "") -> str:
-    """Breaks lines at spaces only, so that options stay whole. `hang` indents later lines."""
+    """Breaks lines at spaces, but not within an option. `hang` indents later lines."""
     return textwrap.fill(
-        text,
+        _AFTER_SHORT_OPTION.sub("\0", text),
         width,
         initial_indent=indent,
         subsequent_indent=indent + hang,
         break_on_hyphens=False,
-    )
+    ).replace("\0", " ")

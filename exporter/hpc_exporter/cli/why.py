@@ -17,7 +17,7 @@ from hpc_collectors.errors import CollectionError, NotApplicable
 from hpc_collectors.policies import Explanation
 from hpc_collectors.records import WAITING_STATES, Job
 from hpc_collectors.scheduler import Scheduler
-from hpc_exporter.cli.explanation import explanation_json, explanation_lines, wrapped
+from hpc_exporter.cli.explanation import explanation_json, explanation_lines, wrapped_lines
 from hpc_exporter.cli.job_search import NotFound, Source, find_job, owners_session
 from hpc_exporter.cli.reports import add_report_options, print_json
 from hpc_exporter.text import count_text, duration_text
@@ -60,10 +60,10 @@ def run(args: argparse.Namespace) -> int:
         )
         return 0
     now = time.time()
-    print(*wrapped(_headline(job_id, cluster.name, jobs, states, now)), sep="\n")
+    print(*wrapped_lines(_headline(job_id, cluster.name, jobs, states, now)), sep="\n")
     for job, tasks, explanation in waits:
         heading = [f"{count_text(tasks, 'task')}, such as {job.id}:"] if waits[1:] else []
-        lines = [line for text in heading for line in wrapped(text)]
+        lines = [line for text in heading for line in wrapped_lines(text)]
         print("", *lines, *explanation_lines(explanation, now), sep="\n")
     return 0
 
