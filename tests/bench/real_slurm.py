@@ -40,6 +40,7 @@ def measure(lab, program):
     cycle = {
         name: n - before.get(name, 0) for name, n in calls(lab).items() if n != before.get(name)
     }
+    assert daemon.scrape().total("hpc_jobs") == JOBS, daemon.log
     print(f"{daemon.scrape().total('hpc_jobs'):,.0f} jobs; calls in one whole cycle: {cycle}")
     before = sum(calls(lab).values())
     with ThreadPoolExecutor(10) as pool:
