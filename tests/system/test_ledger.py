@@ -101,6 +101,8 @@ def test_requeues_cancelled_ranges_and_a_late_record(exporter, slurm_lab, accoun
         lab.wait_for(job, "RUNNING")
     lab.run("scontrol", "requeue", requeued)
     lab.wait_for(requeued, "PENDING")
+    # 22.05 updates the range some seconds after a task starts, and never once it is cancelled.
+    eventually(lambda: "[3-20%2]" in lab.run("sacct", "-XP", "-j", array, "-o", "JobID"), pause=0.3)
     lab.run("scancel", requeued, array)
     await_finished(daemon, account, requeued=1, cancelled=21)
     with lab.stopped("slurmdbd"):
