@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from operator import attrgetter
 from sys import intern
 
 from msgspec import Struct, field
@@ -20,15 +19,18 @@ from hpc_collectors.units import parse_clock
 class Row(Struct, gc=False):
     raw_id: str = field(name="JobID")
     job_id: str = field(name="JobArrayID")
+    priority: str = field(name="PriorityLong")
+    eligible: str = field(name="EligibleTime")
+    submitted: str = field(name="SubmitTime")
+    started: str = field(name="StartTime")
+    ended: str = field(name="EndTime")
+    name: str = field(name="Name")
+    # Waiting jobs that agree in all the rest are alike.
     user: str = field(name="UserName")
     account: str = field(name="Account")
     queues: str = field(name="Partition")
     state: str = field(name="State")
     tres: str = field(name="tres-alloc")  # the request, while it waits
-    submitted: str = field(name="SubmitTime")
-    eligible: str = field(name="EligibleTime")
-    started: str = field(name="StartTime")
-    ended: str = field(name="EndTime")
     elapsed: str = field(name="TimeUsed")
     limit: str = field(name="TimeLimit")
     per_job: str = field(name="tres-per-job")
@@ -39,30 +41,17 @@ class Row(Struct, gc=False):
     sockets: str = field(name="Sockets")
     reason: str = field(name="Reason")
     comment: str = field(name="admin_comment")
-    name: str = field(name="Name")
     hosts: str = field(name="NodeList")
     qos: str = field(name="QOS")
     reservation: str = field(name="Reservation")
     licenses: str = field(name="Licenses")
     is_batch: str = field(name="BatchFlag")
-    priority: str = field(name="PriorityLong")
     cpus_per_task: str = field(name="cpus-per-task")
 
 
 FIELDS: tuple[str, ...] = Row.__struct_encode_fields__
-# Past this many records, waiting jobs that differ in nothing but the fields below become one.
-_FOLD_AFTER = 2000
-_OWN_TO_A_JOB = {
-    "raw_id",
-    "job_id",
-    "name",
-    "submitted",
-    "eligible",
-    "started",
-    "ended",
-    "priority",
-}
-_LIKENESS = attrgetter(*(name for name in Row.__struct_fields__ if name not in _OWN_TO_A_JOB))
+_FOLD_AFTER = 2000  # past this many records, alike jobs become one
+_OWN_CELLS = Row.__struct_fields__.index("user")
 _NO_REQUEST = ("N/A",) * 4
 # How much `split_mixed_arrays` may ask for in one cycle.
 _MOST_ARRAYS = 10
@@ -71,33 +60,50 @@ _MOST_TASKS = 100_000
 
 def parse_jobs(table: Table, chunks: Iterable[bytes]) -> Listing[Job]:
     listing: Listing[Job] = Listing()
-    alike: dict[int, Job] = {}
-    for cells in table.rows(chunks, listing):
+    alike = _AlikeJobs(table.separator)
+    for cells in table.rows(chunks, listing, unless=alike.count):
         row = Row(*cells)
+        if row.state == "REVOKED":  # a federation's copy of a job that runs elsewhere
+            continue
         try:
-            if len(listing.records) >= _FOLD_AFTER and _is_plain_waiting(row):
-                _fold(row, alike, listing)
-            elif row.state != "REVOKED":  # a federation's copy of a job that runs elsewhere
-                listing.add(_job(row))
+            listing.add(job := _job(row))
         except ValueError as error:
             listing.skip("bad_value", f"job {row.raw_id}: {error}")
+            continue
+        is_plain_waiting = row.state == "PENDING" and row.job_id == row.raw_id
+        if is_plain_waiting and len(listing.records) > _FOLD_AFTER:
+            alike.add(job, row, cells[_OWN_CELLS:])
     return listing.checked()
 
 
-def _is_plain_waiting(row: Row) -> bool:
-    return row.state == "PENDING" and row.job_id == row.raw_id
-
-
-def _fold(row: Row, alike: dict[int, Job], listing: Listing[Job]) -> None:
+class _AlikeJobs:
     """Counts a waiting job with the first one like it, which keeps the earliest eligible time."""
-    # The text itself would take more memory than the job; 64 bits tell a million jobs apart.
-    key = hash((row.priority == "0", row.eligible.isdecimal(), "\0".join(_LIKENESS(row))))
-    if (first := alike.get(key)) is None:
-        listing.add(alike.setdefault(key, _job(row)))
-    else:
+
+    def __init__(self, separator: str) -> None:
+        self._separator = separator
+        self._first: dict[int, Job] = {}
+
+    def add(self, job: Job, row: Row, shared: list[str]) -> None:
+        self._first[_likeness(row.priority, row.eligible, self._separator.join(shared))] = job
+
+    def count(self, text: str) -> bool:
+        """False if this row is like none before it. Splitting all of it would double the time."""
+        cells = text.split(self._separator, _OWN_CELLS) if self._first else []
+        if len(cells) <= _OWN_CELLS:
+            return False
+        raw_id, job_id, priority, eligible, _, _, _, _, shared = cells
+        first = self._first.get(_likeness(priority, eligible, shared))
+        if first is None or job_id != raw_id:
+            return False
         first.count += 1
-        if first.eligible is not None:
-            first.eligible = min(first.eligible, int(row.eligible))
+        if first.eligible is not None and (since := int(eligible)) < first.eligible:
+            first.eligible = since
+        return True
+
+
+def _likeness(priority: str, eligible: str, shared: str) -> int:
+    """The text itself would take more memory than the job; 64 bits tell a million jobs apart."""
+    return hash((priority == "0", eligible.isdecimal(), shared))
 
 
 def split_mixed_arrays(jobs: list[Job], tasks_of: Callable[[str], list[Job]]) -> list[Job]:

@@ -1,12 +1,14 @@
 """Slurm's tabular output. It escapes nothing, so fields are parted by a token nobody can guess."""
 
 import secrets
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from hpc_collectors import streams
 from hpc_collectors.errors import CollectionError
 from hpc_collectors.records import Listing
+
+_RowTest = Callable[[str], bool]
 
 
 class Table:
@@ -27,9 +29,14 @@ class Table:
     def sacct_options(self) -> list[str]:
         return ["-p", f"--delimiter={self.separator}", "-o", ",".join(self.fields)]
 
-    def rows(self, chunks: Iterable[bytes], listing: Listing[Any]) -> Iterator[list[str]]:
-        """The rows under the header; text that is no row is counted in `listing`."""
-        rows = self._records(chunks, listing)
+    def rows(
+        self, chunks: Iterable[bytes], listing: Listing[Any], unless: _RowTest | None = None
+    ) -> Iterator[list[str]]:
+        """The rows under the header; text that is no row is counted in `listing`.
+
+        `unless` sees the text of each row before it is split, and leaves it out by returning True.
+        """
+        rows = self._records(chunks, listing, unless)
         header = next(rows, None)
         if header is None or header[0].rpartition("\n")[2].lower() != self.fields[0].lower():
             problem = f": {listing.first_problem}" if listing.first_problem else ""
@@ -41,13 +48,17 @@ class Table:
                     listing.skip("malformed", f"unexpected line {stray[:80]!r}")
             yield row
 
-    def _records(self, chunks: Iterable[bytes], listing: Listing[Any]) -> Iterator[list[str]]:
+    def _records(
+        self, chunks: Iterable[bytes], listing: Listing[Any], unless: _RowTest | None
+    ) -> Iterator[list[str]]:
         separator, width = self.separator, len(self.fields)
         end = separator + "\n"
         partial: list[str] = []
         for block in streams.blocks(chunks, end.encode()):
             *records, rest = streams.decode(block).split(end)
             for record in records:
+                if unless and not partial and unless(record):
+                    continue
                 row = record.split(separator)
                 if partial:
                     # A field that begins with a newline looks like the end of its record.

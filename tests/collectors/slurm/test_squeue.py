@@ -217,3 +217,13 @@ def test_alike_waiting_jobs_of_a_long_queue_become_one_record(monkeypatch):
         *((1, 150), (3, 150)),
         *((2, 150), (2, None), (2, None), (2, 150)),
     ]
+
+
+def test_no_name_and_no_array_is_lost_among_alike_jobs(monkeypatch):
+    monkeypatch.setattr(squeue, "_FOLD_AFTER", 0)
+    names = ["first", "\nbegins with a newline", "ends with one\n", ""]
+    rows = [{"JobID": n, "JobArrayID": n, "Name": name} for n, name in enumerate(names)]
+    listing = parse(printed(squeue, USUAL, *rows, {"JobID": 9, "JobArrayID": "9_[1-5]"}))
+    assert not listing.skipped
+    assert sum(job.count for job in listing.records) == len(names) + 5
+    assert listing.records[-1].id == "9_[1-5]"
