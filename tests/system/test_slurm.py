@@ -47,6 +47,8 @@ def ended_this_hour(lab):
 
 
 def seconds(clock):
+    if clock == "INVALID":  # the time left of a job past its limit, until Slurm ends it
+        return 0
     days, _, rest = clock.rpartition("-")
     parts = reversed([int(part) for part in rest.split(":")])
     return int(days or 0) * 86400 + sum(part * 60**place for place, part in enumerate(parts))
