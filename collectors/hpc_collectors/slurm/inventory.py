@@ -48,15 +48,20 @@ class Inventory:
     def nodes(self) -> Listing[Node]:
         return sinfo.nodes_of(self._sinfo(), self._specialised.get(), self._visible_bookings)
 
-    def fit(self, jobs: Sequence[Job], refresh: bool = True) -> None:
-        """Corrects the jobs by what their rows do not tell: the site's settings and nodes."""
-        if jobs and not site.schedules_memory(self.settings.get(refresh)):
+    def fit(self, jobs: Sequence[Job], refresh: bool = True) -> object:
+        """Corrects the jobs by what their rows do not tell: the site's settings and nodes.
+
+        Returns what it went by. While that stays the same, a second call changes nothing.
+        """
+        lacks_memory = bool(jobs) and not site.schedules_memory(self.settings.get(refresh))
+        if lacks_memory:
             for job in jobs:
                 job.memory = None
         placed = [job for job in jobs if job.hosts or job.usable_cpus]
         shapes = self._shapes.get(refresh) if any(job.hosts for job in placed) else {}
         for job in placed:
             fit_to_nodes(job, shapes)
+        return lacks_memory, shapes
 
     def _sinfo(self) -> Listing[sinfo.Row]:
         is_20_11 = self.settings.get().get("SLURM_VERSION", "").startswith("20.")

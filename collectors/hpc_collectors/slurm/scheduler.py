@@ -91,6 +91,8 @@ class Slurm(Scheduler):
     def __init__(self, tools: Tools, settings: Any = None) -> None:
         super().__init__(tools, settings)
         self._inventory = Inventory(self.run)
+        self._known_jobs: dict[int, Job] = {}
+        self._fitted_by: object = None
         self._has_mig = Remembered(lambda: gpus.nodes_with_mig(self.nodes().records))
 
     @property
@@ -126,8 +128,11 @@ class Slurm(Scheduler):
         return Identity(settings.get("ClusterName", ""), settings.get("SLURM_VERSION", ""))
 
     def queue(self) -> Listing[Job]:
-        listing = self._squeue()
-        self._inventory.fit(listing.records)
+        listing = self._squeue(known=self._known_jobs)
+        basis = self._inventory.fit(listing.records)
+        if self._fitted_by not in (None, basis):  # a correction cannot be undone
+            self._known_jobs.clear()
+        self._fitted_by = basis
         return listing
 
     def nodes(self) -> Listing[Node]:
@@ -285,17 +290,17 @@ class Slurm(Scheduler):
                 reader.read_ended(run)
         return listing
 
-    def _squeue(self, *filters: str) -> Listing[Job]:
-        listing = self._list_jobs(*filters)
+    def _squeue(self, *filters: str, known: dict[int, Job] | None = None) -> Listing[Job]:
+        listing = self._list_jobs(*filters, known=known)
         listing.records = squeue.split_mixed_arrays(
             listing.records, lambda array: self._list_jobs("-r", "-j", array).records
         )
         return listing
 
-    def _list_jobs(self, *filters: str) -> Listing[Job]:
+    def _list_jobs(self, *filters: str, known: dict[int, Job] | None = None) -> Listing[Job]:
         table = Table(squeue.FIELDS)
         args = ["-a", "--local", "--noconvert", *filters, *table.format_options()]
-        return self.run("squeue", args, partial(squeue.parse_jobs, table))
+        return self.run("squeue", args, partial(squeue.parse_jobs, table, known=known))
 
 
 def _filters(selection: Selection) -> list[str]:

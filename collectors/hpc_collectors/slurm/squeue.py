@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from operator import itemgetter
 from sys import intern
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from hpc_collectors.errors import CollectionError
 from hpc_collectors.records import Job, Listing
@@ -52,49 +54,78 @@ class Row(Struct, gc=False):
 FIELDS: tuple[str, ...] = Row.__struct_encode_fields__
 _FOLD_AFTER = 2000  # past this many records, alike jobs become one
 _OWN_CELLS = Row.__struct_fields__.index("user")
+_DRIFTING = ("priority", "started", "ended", "elapsed")
+_steady_cells = itemgetter(*(n for n, f in enumerate(Row.__struct_fields__) if f not in _DRIFTING))
 _NO_REQUEST = ("N/A",) * 4
 # How much `split_mixed_arrays` may ask for in one cycle.
 _MOST_ARRAYS = 10
 _MOST_TASKS = 100_000
 
 
-def parse_jobs(table: Table, chunks: Iterable[bytes]) -> Listing[Job]:
+def parse_jobs(
+    table: Table, chunks: Iterable[bytes], known: dict[int, Job] | None = None
+) -> Listing[Job]:
+    """`known` carries jobs from one call to the next, since most rows stay as they were."""
     listing: Listing[Job] = Listing()
-    alike = _AlikeJobs(table.separator)
+    alike = _AlikeJobs(table.separator, listing.records)
+    seen: dict[int, Job] = {}
     for cells in table.rows(chunks, listing, unless=alike.count):
         row = Row(*cells)
         if row.state == "REVOKED":  # a federation's copy of a job that runs elsewhere
             continue
         try:
-            listing.add(job := _job(row))
+            if known is None:
+                job = _job(row)
+            else:
+                before = known.get(key := _fingerprint(row, cells))
+                job = seen[key] = _aged(before, row) if before else _job(row)
         except ValueError as error:
             listing.skip("bad_value", f"job {row.raw_id}: {error}")
             continue
+        listing.add(job)
         is_plain_waiting = row.state == "PENDING" and row.job_id == row.raw_id
         if is_plain_waiting and len(listing.records) > _FOLD_AFTER:
-            alike.add(job, row, cells[_OWN_CELLS:])
+            alike.add_last(row, cells[_OWN_CELLS:])
+    if known is not None:
+        known.clear()
+        known.update(seen)
     return listing.checked()
+
+
+def _fingerprint(row: Row, cells: list[str]) -> int:
+    """Of all that `_job` reads, but the time used. A waiting job's start is only a forecast."""
+    times = None if row.state == "PENDING" else (row.started, row.ended)
+    return hash((_steady_cells(cells), row.priority == "0", times))
+
+
+def _aged(job: Job, row: Row) -> Job:
+    """A copy where it differs, since the earlier listing is still being served."""
+    return job if job.state == "pending" else replace(job, elapsed=_elapsed(row))
 
 
 class _AlikeJobs:
     """Counts a waiting job with the first one like it, which keeps the earliest eligible time."""
 
-    def __init__(self, separator: str) -> None:
+    def __init__(self, separator: str, jobs: list[Job]) -> None:
         self._separator = separator
-        self._first: dict[int, Job] = {}
+        self._jobs = jobs
+        self._first_place: dict[int, int] = {}
 
-    def add(self, job: Job, row: Row, shared: list[str]) -> None:
-        self._first[_likeness(row.priority, row.eligible, self._separator.join(shared))] = job
+    def add_last(self, row: Row, shared: list[str]) -> None:
+        likeness = _likeness(row.priority, row.eligible, self._separator.join(shared))
+        self._first_place[likeness] = len(self._jobs) - 1
 
     def count(self, text: str) -> bool:
         """False if this row is like none before it. Splitting all of it would double the time."""
-        cells = text.split(self._separator, _OWN_CELLS) if self._first else []
+        cells = text.split(self._separator, _OWN_CELLS) if self._first_place else []
         if len(cells) <= _OWN_CELLS:
             return False
         raw_id, job_id, priority, eligible, _, _, _, _, shared = cells
-        first = self._first.get(_likeness(priority, eligible, shared))
-        if first is None or job_id != raw_id:
+        place = self._first_place.get(_likeness(priority, eligible, shared))
+        if place is None or job_id != raw_id:
             return False
+        if (first := self._jobs[place]).count == 1:  # other listings may hold this record too
+            first = self._jobs[place] = replace(first)
         first.count += 1
         if first.eligible is not None and (since := int(eligible)) < first.eligible:
             first.eligible = since
@@ -190,7 +221,7 @@ def _add_wait(job: Job, row: Row) -> None:
 
 def _add_run(job: Job, row: Row) -> None:
     job.eligible, job.started = parse_time(row.eligible), parse_time(row.started)
-    job.elapsed = None if row.elapsed in values.NO_VALUE else int(parse_clock(row.elapsed))
+    job.elapsed = _elapsed(row)
     job.booting = row.state == "CONFIGURING"
     job.admin_comment = "" if row.comment == "(null)" else intern(row.comment)
     job.hosts = parse_hosts(row.hosts)
@@ -199,3 +230,7 @@ def _add_run(job: Job, row: Row) -> None:
         job.tasks, job.usable_cpus = tasks, asked if asked < (job.cpus or 0) else None
     if job.state == "unknown" and row.state in values.FINAL_STATES:
         job.state, job.ended = values.FINAL_STATES[row.state], parse_time(row.ended)
+
+
+def _elapsed(row: Row) -> int | None:
+    return None if row.elapsed in values.NO_VALUE else int(parse_clock(row.elapsed))

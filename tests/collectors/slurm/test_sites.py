@@ -64,6 +64,17 @@ def test_the_layout_is_asked_for_seldom_and_outlasts_an_outage(replay, monkeypat
     assert len(replay.calls("sinfo")) == 3
 
 
+def test_a_job_is_judged_anew_once_its_nodes_are_known(replay, monkeypatch):
+    job_on(replay, {"NodeList": "other"}, 64, 1)
+    slurm = Slurm(replay.tools())
+    assert slurm.queue().records[0].usable_cpus is None
+    job_on(replay, {}, 64, 1)
+    later = time.monotonic() + 1000
+    monkeypatch.setattr("hpc_collectors.slurm.inventory.monotonic", lambda: later)
+    slurm.queue()
+    assert slurm.queue().records[0].usable_cpus == 32
+
+
 def test_slurm_20_11_is_not_asked_for_a_field_that_it_lacks(replay):
     replay.add("scontrol", "PrivateData = none\nSLURM_VERSION = 20.11.9\n")
     add_table(replay, "sinfo", sinfo, [NODE])

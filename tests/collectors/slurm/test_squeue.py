@@ -1,4 +1,5 @@
 from collections import Counter
+from copy import deepcopy
 
 import pytest
 from hypothesis import given
@@ -25,9 +26,9 @@ USUAL = dict.fromkeys(squeue.FIELDS, "N/A") | {
 }
 
 
-def parse(data, size=1 << 16):
+def parse(data, size=1 << 16, known=None):
     chunks = (data[start : start + size] for start in range(0, len(data), size))
-    return squeue.parse_jobs(table_of(squeue), chunks)
+    return squeue.parse_jobs(table_of(squeue), chunks, known)
 
 
 def job(**fields):
@@ -227,3 +228,43 @@ def test_no_name_and_no_array_is_lost_among_alike_jobs(monkeypatch):
     assert not listing.skipped
     assert sum(job.count for job in listing.records) == len(names) + 5
     assert listing.records[-1].id == "9_[1-5]"
+
+
+OTHER_VALUES = dict.fromkeys(squeue.FIELDS, "0") | {
+    "State": "TIMEOUT",
+    "StartTime": 300,
+    "EndTime": 400,
+    "TimeUsed": "1:40",
+    "TimeLimit": "1:00",
+    "tres-alloc": "cpu=8",
+    **dict.fromkeys(("tres-per-job", "tres-per-node", "tres-per-task"), "gres/gpu:2"),
+}
+
+
+@pytest.mark.parametrize("state", ["PENDING", "REQUEUE_HOLD", "RUNNING", "COMPLETING", "FAILED"])
+def test_whichever_field_changes_a_later_listing_is_what_a_first_one_would_be(state):
+    usual = USUAL | {"State": state, "StartTime": 200}
+    for name, value in OTHER_VALUES.items():
+        known, changed = {}, printed(squeue, usual, {name: value})
+        earlier = parse(printed(squeue, usual, {}), known=known).records
+        as_served = deepcopy(earlier)
+        assert parse(changed, known=known).records == parse(changed).records, name
+        assert earlier == as_served, name
+        assert len(known) == 1
+
+
+def test_a_waiting_job_is_read_once_however_its_priority_and_forecast_drift():
+    known = {}
+    rows = [{"PriorityLong": n, "StartTime": 200 + n, "EndTime": 300 + n} for n in (1, 2)]
+    first, second = (parse(printed(squeue, USUAL, row), known=known).records[0] for row in rows)
+    assert second is first
+
+
+def test_alike_jobs_are_counted_anew_in_each_listing(monkeypatch):
+    monkeypatch.setattr(squeue, "_FOLD_AFTER", 0)
+    rows = [{"JobID": n, "JobArrayID": n, "EligibleTime": 190 - n} for n in range(3)]
+    known = {}
+    listings = [parse(printed(squeue, USUAL, *rows[:n]), known=known) for n in (1, 3, 2, 1)]
+    assert [[(job.count, job.eligible) for job in listing.records] for listing in listings] == [
+        *([(1, 190)], [(3, 188)], [(2, 189)], [(1, 190)])
+    ]
