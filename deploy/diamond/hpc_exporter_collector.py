@@ -109,6 +109,15 @@ def words(option):
     return text.replace(",", " ").split()
 
 
+def password(config):
+    # type: (dict[str, Any]) -> str
+    with open(config["password_file"], "rb") as file:
+        try:
+            return file.read().decode("utf-8-sig").rstrip("\r\n")
+        except UnicodeError:
+            raise ValueError("password_file is not UTF-8 text")  # noqa: B904
+
+
 def fetch(config):
     # type: (dict[str, Any]) -> bytes
     url, timeout = urlsplit(config["url"]), float(config["timeout"])
@@ -118,8 +127,7 @@ def fetch(config):
     if config["username"]:
         if not config["password_file"]:
             raise ValueError("username needs password_file")
-        with open(config["password_file"], "rb") as file:
-            login = as_text(config["username"]).encode("utf-8") + b":" + file.read().rstrip(b"\r\n")
+        login = (as_text(config["username"]) + ":" + password(config)).encode("utf-8")
         headers["Authorization"] = "Basic " + str(base64.b64encode(login).decode("ascii"))
     if url.scheme == "http":
         connection = httplib.HTTPConnection(url.netloc, timeout=timeout)

@@ -164,3 +164,9 @@ def test_reads_through_tls_with_a_client_certificate_and_a_password(
     assert collect("https", username="diamond", **files)["leaderboard.running.a_b"] == 15
     assert collect("https", username="diamond", **files | {"ca_file": ""}) == {}
     assert "CERTIFICATE_VERIFY_FAILED" in caplog.text
+
+    Path(files["password_file"]).write_text("sé:cret\r\n", "utf-8-sig")
+    assert collect("https", username="diamond", **files)["leaderboard.running.a_b"] == 15
+    Path(files["password_file"]).write_text("sé:cret\r\n", "utf-16")
+    assert collect("https", username="diamond", **files) == {}
+    assert "password_file is not UTF-8 text" in caplog.text
