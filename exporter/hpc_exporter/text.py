@@ -3,6 +3,7 @@
 import re
 import textwrap
 
+WIDTH = 80  # of the reports, in columns
 _AFTER_SHORT_OPTION = re.compile(r"(?<= -[a-z]) ")
 
 
@@ -42,12 +43,15 @@ def whole_size_text(size: int) -> str:
     return f"{size >> 30} GiB" if size % (1 << 30) == 0 else f"{size >> 20} MiB"
 
 
-def wrapped(text: str, width: int = 80, indent: str = "", hang: str = "") -> str:
+def wrapped(
+    text: str, width: int = WIDTH, indent: str = "", hang: str = "", *, cut_long_words: bool = True
+) -> str:
     """Breaks lines at spaces, but not within an option. `hang` indents later lines."""
     return textwrap.fill(
         _AFTER_SHORT_OPTION.sub("\0", text),
         width,
         initial_indent=indent,
         subsequent_indent=indent + hang,
+        break_long_words=cut_long_words,
         break_on_hyphens=False,
     ).replace("\0", " ")

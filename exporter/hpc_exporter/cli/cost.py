@@ -32,7 +32,7 @@ from hpc_collectors.records import Job, Listing, Node, Selection
 from hpc_collectors.slurm import report
 from hpc_collectors.slurm.scheduler import Slurm
 from hpc_exporter.cli.options import add_days, add_filters, selection, time_span
-from hpc_exporter.cli.reports import add_report_options, print_json, print_table
+from hpc_exporter.cli.reports import add_report_options, print_json, print_table, print_wrapped
 from hpc_exporter.cli.session import Session
 from hpc_exporter.collection.cluster import Cluster
 from hpc_exporter.config.azure import Azure
@@ -42,7 +42,7 @@ from hpc_exporter.cost_report.jobs import DEFAULT_FIELDS, write_jobs
 from hpc_exporter.cost_report.partitions import PARTITION_FILES, write_partitions
 from hpc_exporter.cost_report.pricer import Pricer
 from hpc_exporter.cost_report.summary import summarize
-from hpc_exporter.text import printable
+from hpc_exporter.text import count_text, printable
 from hpc_exporter.usage_report.wording import selected
 
 log = logging.getLogger(__name__)
@@ -224,10 +224,12 @@ def _print(figures: dict[str, Any]) -> None:
         ([text, f"{counts[key]:,}"] for key, text in shown.items()),
     )
     if figures["unpriced"]:
-        rows = (
-            [REASONS[u["reason"]], u["jobs"], ", ".join(u["examples"])] for u in figures["unpriced"]
-        )
-        print_table("Left out of the cost", ["reason", "jobs", "such as"], rows, left=(0, 2))
+        print("Left out of the cost")
+        for group in figures["unpriced"]:
+            jobs, examples = count_text(group["jobs"], "job"), ", ".join(group["examples"])
+            print_wrapped(f"{jobs}: {REASONS[group['reason']]}", indent="  ", hang="  ")
+            print_wrapped(f"such as {examples}", indent="    ")
+        print()
     for title, entries, names in (
         ("Cost by region and SKU", figures["skus"], ("region", "sku", "spot")),
         ("Top users", figures["users"][:_TOP], ("user",)),

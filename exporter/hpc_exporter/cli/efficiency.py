@@ -21,7 +21,7 @@ from hpc_exporter.analysis.job_efficiency import JobEfficiency
 from hpc_exporter.cli import efficiency_report, options
 from hpc_exporter.cli.efficiency_report import Report
 from hpc_exporter.cli.job_search import owners_session
-from hpc_exporter.cli.look_back import last_week
+from hpc_exporter.cli.options import last_week
 from hpc_exporter.cli.reports import add_report_options, print_json
 from hpc_exporter.collection.cluster import Cluster
 from hpc_exporter.collection.gpu_use import with_stored_mean

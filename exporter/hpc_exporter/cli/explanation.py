@@ -1,12 +1,9 @@
 """Why a job waits, as text and as JSON; `why` and `watch` show the same."""
 
-import textwrap
-
 from hpc_collectors.policies import Explanation
 from hpc_collectors.units import local_time
-from hpc_exporter.text import duration_text, printable
+from hpc_exporter.text import WIDTH, duration_text, printable, wrapped
 
-WIDTH = 80
 _COMMAND_FOLLOWS = ", run: "
 
 
@@ -42,11 +39,5 @@ def explanation_json(explanation: Explanation) -> dict[str, object]:
 
 
 def wrapped_lines(text: str, width: int = WIDTH, bullet: str = "") -> list[str]:
-    return textwrap.wrap(
-        printable(text),
-        width,
-        initial_indent=bullet,
-        subsequent_indent=" " * len(bullet),
-        break_long_words=False,
-        break_on_hyphens=False,
-    )
+    lines = wrapped(printable(text), max(1, width - len(bullet)), cut_long_words=False).splitlines()
+    return [(" " * len(bullet) if number else bullet) + line for number, line in enumerate(lines)]

@@ -22,9 +22,9 @@ from hpc_exporter.cli.reports import add_report_options, print_csv, print_json, 
 from hpc_exporter.cli.session import Session, collect_once, exit_code
 from hpc_exporter.collection.snapshot import Snapshot
 from hpc_exporter.config.strict_yaml import ConfigError, not_one_of
-from hpc_exporter.text import count_text, printable
+from hpc_exporter.text import WIDTH, count_text, printable, wrapped
 
-_WIDTH, _GAP = 80, 2
+_GAP = 2
 _MORE_FOR_NAMES = 8  # columns, since a name that is cut in two is hard to read
 _GIB = 1 << 30
 _STATES_IN_ORDER = ("idle", "mixed", "powered_down", "reserved", "allocated", "maintenance")
@@ -143,7 +143,7 @@ def _print_cluster(cluster: str, nodes: Sequence[Node], gpus_only: bool, top: in
         rows = [_free_row(alike)[: len(header)] for alike in others[:top]]
         _print_fitted(f"{cluster}: free/all on each node", header, rows, left=(0, 2, 3, 6))
     if gpus_only:
-        print(*textwrap.wrap(printable(f"Free GPUs: {_gpu_totals(nodes)}"), _WIDTH), "", sep="\n")
+        print(wrapped(printable(f"Free GPUs: {_gpu_totals(nodes)}")), end="\n\n")
 
 
 def _free_row(alike: Sequence[Node]) -> list[str]:
@@ -186,7 +186,7 @@ def _print_fitted(
     """Narrows the widest columns until the table fits, and runs their cells on in further lines."""
     cells = [[printable(cell) or "-" for cell in row] for row in rows]
     wanted = [max(map(len, column)) for column in zip(header, *cells, strict=True)]
-    room = _WIDTH - _GAP * (len(header) - 1)
+    room = WIDTH - _GAP * (len(header) - 1)
     for most in range(room, 0, -1):
         widths = [min(most, width) for width in wanted]
         widths[0] = min(most + _MORE_FOR_NAMES, wanted[0])

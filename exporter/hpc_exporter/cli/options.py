@@ -7,6 +7,7 @@ from zoneinfo import ZoneInfo
 from hpc_collectors.records import Selection
 from hpc_exporter.config.strict_yaml import ConfigError
 
+WEEK = 7 * 86400
 _FURTHEST_BACK_DAYS = 5 * 366  # a slip in the year must not become thousands of calls
 
 
@@ -107,3 +108,11 @@ def _zone(name: str) -> tzinfo:
         raise argparse.ArgumentTypeError(
             f"expected a time zone such as Europe/Paris, got {name!r}"
         ) from None
+
+
+def last_week(args: argparse.Namespace, now: int, length: float = WEEK) -> tuple[int, int]:
+    """The days that the options name. Without any, the `length` up to now."""
+    if not args.start and not args.end:
+        return int(now - length), now
+    time_span(args.start or args.end, args.end, now, args.timezone)  # refuses a year such as 0001
+    return time_span(args.start or args.end - timedelta(days=6), args.end, now, args.timezone)

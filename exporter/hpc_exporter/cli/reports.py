@@ -7,7 +7,7 @@ import sys
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from hpc_exporter.cost_report.csv_file import as_text
-from hpc_exporter.text import printable
+from hpc_exporter.text import WIDTH, printable, wrapped
 
 USERS_IN_A_TABLE = 20  # unless --top says otherwise
 
@@ -40,6 +40,14 @@ def print_csv_records(header: Sequence[str], records: Iterable[Mapping[str, obje
 def print_if_cut(shown: int, total: int, what: str) -> None:
     if shown < total:
         print(f"{shown:,} of {total:,} {what} are shown; --top N sets how many.\n")
+
+
+def print_wrapped(text: str, indent: str = "", hang: str = "") -> None:
+    from rich.cells import cell_len  # see print_table
+
+    text = printable(text)
+    wide_letters = max(0, cell_len(text) - len(text))  # each takes two columns
+    print(wrapped(text, max(WIDTH // 2, WIDTH - wide_letters), indent, hang))
 
 
 def print_table(

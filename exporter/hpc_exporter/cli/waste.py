@@ -18,8 +18,8 @@ from functools import partial
 from hpc_collectors.records import Selection
 from hpc_exporter.analysis.review import review
 from hpc_exporter.cli import options, waste_report
-from hpc_exporter.cli.look_back import WEEK, last_week, print_wrapped
-from hpc_exporter.cli.reports import add_report_options, print_json
+from hpc_exporter.cli.options import WEEK, last_week
+from hpc_exporter.cli.reports import add_report_options, print_json, print_wrapped
 from hpc_exporter.cli.session import Session, collect_once, exit_code
 from hpc_exporter.cli.waste_report import Past, Report
 from hpc_exporter.collection.cluster import Cluster

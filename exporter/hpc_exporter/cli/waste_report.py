@@ -22,8 +22,7 @@ from hpc_exporter.analysis.efficiency import (
 )
 from hpc_exporter.analysis.review import Review
 from hpc_exporter.analysis.waste import Finding, arrays_as_one, watched
-from hpc_exporter.cli.look_back import print_wrapped
-from hpc_exporter.cli.reports import print_csv_records
+from hpc_exporter.cli.reports import print_csv_records, print_wrapped
 from hpc_exporter.collection.snapshot import Snapshot
 from hpc_exporter.outputs.mail import flagged, reviewed
 from hpc_exporter.outputs.mail_items import Item, day_text

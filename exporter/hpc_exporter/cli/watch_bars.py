@@ -6,7 +6,7 @@ from rich.console import Console, Group
 from rich.table import Table
 from rich.text import Text
 
-from hpc_exporter.cli.explanation import WIDTH, explanation_lines
+from hpc_exporter.cli.explanation import explanation_lines
 from hpc_exporter.cli.watch_display import (
     View,
     age_text,
@@ -16,7 +16,7 @@ from hpc_exporter.cli.watch_display import (
     state_of,
     title_of,
 )
-from hpc_exporter.text import printable
+from hpc_exporter.text import WIDTH, printable
 
 _WIDEST_BAR = 40
 _NARROWEST_BAR = 10

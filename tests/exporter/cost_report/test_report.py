@@ -165,6 +165,27 @@ def test_a_runaway_job_is_named_and_charged_no_more_than_its_limit(replay, tmp_p
     assert summary["problems"][-1].endswith("`sacctmgr show runawayjobs` mends them: 880")
 
 
+def test_the_reason_why_a_job_has_no_price_fits_a_terminal(replay, tmp_path, capsys):
+    started = int(time.time()) - 2 * DAY
+    row = {"JobID": 880, "JobIDRaw": 880, "User": "ines", "Partition": "p", "State": "COMPLETED"}
+    row |= {"Submit": started, "Start": started, "End": started + 60}
+    add_table(replay, "sacct", report_row, [row | {"ElapsedRaw": 60, "AllocTRES": "cpu=1,node=1"}])
+    add_table(replay, "squeue", squeue, [])
+    replay.add("sacct", "JobID ElapsedRaw", when="-e")
+    cluster = {"name": "c", "scheduler": "slurm", "commands": replay.commands}
+    cluster["azure"] = {"prices_url": None, "rates": [HB._asdict() | {"per_hour": 4.68}]}
+    config = tmp_path / "config.yml"
+    config.write_text(json.dumps({"clusters": [cluster], "state_dir": str(tmp_path)}))
+    first_day = time.strftime("%F", time.gmtime(started))
+    options = ["-s", first_day, "-o", str(tmp_path), "-f", "jobid,elapsedraw"]
+    assert main(["cost", "--config.file", str(config), *options]) == 0
+    assert (
+        "Left out of the cost\n"
+        "  1 job: no AdminComment, and no VM size configured for the partition\n"
+        "    such as 880\n"
+    ) in capsys.readouterr().out
+
+
 def test_columns_and_an_unrounded_cost(out, pricer):
     rows, summary = write(out, [job("a", elapsed=1, cpus=1)], pricer())
     assert list(rows[0].items()) == [
