@@ -1,5 +1,6 @@
 """The stored counters."""
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from sys import intern
@@ -11,9 +12,7 @@ from hpc_exporter.ledger.store import Database
 
 RETIRE_AFTER_SECONDS = 35 * 86400
 RETIRE_EVERY_SECONDS = 6 * 3600
-# Another process may store its sums this long after the time that it gives them.
-_OTHER_WRITER_SECONDS = 45
-_READ_WHOLE_EVERY_SECONDS = 3600
+_READ_WHOLE_EVERY_SECONDS = 3600  # for a change that is lost in the rounding of a sum
 
 Labels = tuple[str, ...]
 
@@ -69,20 +68,22 @@ class Mirror:
         """What it has returned before is never changed."""
         is_recent = self._read_at <= now < self._read_whole_at + _READ_WHOLE_EVERY_SECONDS
         if is_recent:
-            changed = read(db, self._cluster, self._wanted, self._read_at - _OTHER_WRITER_SECONDS)
+            changed = read(db, self._cluster, self._wanted, self._read_at)
             self._totals = {
                 total: {**series, **changed[total]} if changed[total] else series
                 for total, series in self._totals.items()
             }
-        if not is_recent or self._count(db) != sum(map(len, self._totals.values())):
+        if not is_recent or not all(self._agrees(db, total) for total in self._wanted):
             self._totals, self._read_whole_at = read(db, self._cluster, self._wanted), now
         self._read_at = now
         return self._totals
 
-    def _count(self, db: Database) -> int:
-        """Differs from what is in memory once series have been retired."""
-        query = "SELECT count(*) FROM totals WHERE cluster = ? AND name = ?"
-        return sum(db.execute(query, (self._cluster, t.name)).fetchone()[0] for t in self._wanted)
+    def _agrees(self, db: Database, total: Total) -> bool:
+        """False once series have retired, or another process has stored under an earlier time."""
+        query = "SELECT count(*), total(value) FROM totals WHERE cluster = ? AND name = ?"
+        count, stored = db.execute(query, (self._cluster, total.name)).fetchone()
+        values = self._totals[total].values()
+        return count == len(values) and math.isclose(stored, math.fsum(values), rel_tol=1e-12)
 
 
 def remove(db: Database, cluster: str, total: Total, series: Iterable[Labels]) -> None:

@@ -168,6 +168,15 @@ def test_under_drop_labels_a_sum_does_not_fall_when_one_user_goes_idle(tmp_path)
     assert [site.count(after) for after in (0, 30 * DAY, 30 * DAY, 30 * DAY)] == [1, 2, 2, 0]
 
 
+def test_what_a_process_with_a_slower_clock_stores_is_served_at_once(tmp_path):
+    ahead, behind = Site(tmp_path), Site(tmp_path)
+    ahead.jobs = [run(1, NOW)]
+    behind.jobs = [*ahead.jobs, run(2, NOW)]
+    assert ahead.count(after=600) == 1
+    assert behind.count() == 2
+    assert ahead.count() == 2
+
+
 def _poll_often(folder):
     site = Site(folder)
     site.jobs = [run(n, NOW + n) for n in range(600)]
