@@ -19,6 +19,10 @@ def settings(file):
     return dict(re.findall(r"(?m)^(\w+)=(.*)$", file.read_text()))
 
 
+def own_variables(unit):
+    return dict(pair.split("=", 1) for pair in shlex.split(unit.get("Environment", "")))
+
+
 class Service:
     def __init__(self, root):
         self.root = root
@@ -71,6 +75,7 @@ class Service:
         env = {
             "PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin",
             "STATE_DIRECTORY": str(self.root / "var/lib" / self.unit["StateDirectory"]),
+            **own_variables(self.unit),
             **settings(Path(self.unit["EnvironmentFile"].removeprefix("-"))),
         }
         daemon = Daemon(self._argv("ExecStart", env), env, self.root / "run/journal")
