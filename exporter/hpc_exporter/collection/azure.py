@@ -9,6 +9,7 @@ from hpc_collectors.records import Job, Listing, Node, Selection
 from hpc_exporter.collection.collector import Source
 from hpc_exporter.config.azure import Azure
 from hpc_exporter.cost.counter import CostCounter, Costs
+from hpc_exporter.cost.crowding import KnownLoads
 from hpc_exporter.cost.idle import count_vms
 from hpc_exporter.cost.idle_counter import IdleCounter
 from hpc_exporter.cost.node_sizes import NodeSizes
@@ -142,9 +143,12 @@ class CostCollector:
                 start = max(mark.since, mark.whole_at - _LATE_RECORD_SECONDS)
                 since = start if mark.whole_at else 0
                 finished = runs.overlapping(ledger, cluster, start, now + 1, Selection(), last_seq)
-        survey.add_each_once(finished, queue)
+        unfinished = survey.add_each_once(finished, queue, self._counter.known_loads.awaited)
         with ledger.transaction() as db:
             survey.save(db, fleet, since)
+            lately = now - _LATE_RECORD_SECONDS
+            crowded = fleet.overloads(db, lately) if has_history else {}
+        self._counter.known_loads = KnownLoads(unfinished, crowded, lately)
         self._counter.node_sizes = survey.sizes
         return is_ready
 

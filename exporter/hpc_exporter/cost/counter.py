@@ -3,13 +3,14 @@
 import calendar
 import time
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from hpc_collectors.azure.vm import Vm
 from hpc_collectors.records import Job, Listing
 from hpc_exporter.analysis.efficiency import cpu_use
 from hpc_exporter.config.azure import Azure
+from hpc_exporter.cost.crowding import KnownLoads
 from hpc_exporter.cost.node_sizes import NodeSizes
 from hpc_exporter.cost.placement import (
     COMMENT_DELAY_SECONDS,
@@ -70,6 +71,7 @@ class CostCounter:
         self.charges = Charges(cluster)
         self.fleet = Fleet(cluster)
         self.node_sizes = NodeSizes()  # to be brought up to date before runs are taken
+        self.known_loads = KnownLoads()  # and these before they are charged
         self._cluster = cluster
         self._config = config
         self._mirror = totals.Mirror(cluster, _TOTALS)
@@ -124,8 +126,9 @@ class CostCounter:
                 overloads = self.fleet.overloads(db, min(starts, default=now))
                 shares = Shares(rules, self._config.share, overloads)
                 added = _Additions(self._config.currency, timelines, shares, month_start(now))
-                self._settle(db, added, runs, listed, now)
-                if is_done := len(runs) < _RUNS_PER_TRANSACTION:
+                ready = self._put_back_early_runs(db, runs)
+                self._settle(db, added, ready, listed, now)
+                if is_done := len(runs) < _RUNS_PER_TRANSACTION or not ready:
                     self._accrue(db, added, started, now)
                 totals.add(db, self._cluster, added.amounts(), now)
 
@@ -189,6 +192,16 @@ class CostCounter:
     def _settle_rates(self, db: Database, vms: set[Vm], now: int) -> dict[Vm, Timeline]:
         return settle_rates(db, self._cluster, self._config, vms, now)
 
+    def _put_back_early_runs(self, db: Database, runs: Iterable[FinishedRun]) -> list[FinishedRun]:
+        """Those whose neighbours' ends are unknown wait. Returns the others."""
+        ready = []
+        for run in runs:
+            if self.known_loads.cut(run.span, run.parts)[1] < run.span[1]:
+                self.charges.add_waiting(db, [(run.parts[0].vm, run)])
+            else:
+                ready.append(run)
+        return ready
+
     def _settle(
         self,
         db: Database,
@@ -228,8 +241,9 @@ class CostCounter:
             if charged is None or charged.started != start:
                 charged = self.charges.find(db, job.raw_id, start, stop)
             if parts and not charged.settled and not added.without_price(parts):
-                _, amount = added.charge(parts, _owner(job), span, charged)
-                until, seconds = max(stop, charged.until), max(stop - start, charged.seconds)
+                known = self.known_loads.cut(span, parts)
+                _, amount = added.charge(parts, _owner(job), known, charged)
+                until, seconds = max(stop, charged.until), max(known[1] - start, charged.seconds)
                 charged = Charged(charged.job, charged.started, until, amount, seconds, currency)
             if charged.currency or charged.settled:  # it must last while the job is listed
                 charges.append(charged)

@@ -4,7 +4,7 @@ import struct
 from array import array
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import pairwise
 from operator import attrgetter, le
 
@@ -80,6 +80,35 @@ def loads_now(running: Iterable[Part]) -> dict[str, float]:
         for node in part.nodes:
             loads[node] += part.least_load
     return {node: load for node, load in loads.items() if round(load, 9) > 1}
+
+
+class KnownLoads:
+    """Up to when the load of each oversubscribed node is known.
+
+    A job leaves the listing before its record comes. What its neighbours were charged meanwhile
+    would include its share, and a counter cannot give that back.
+    """
+
+    def __init__(
+        self, unfinished: Iterable[Job] = (), crowded: Collection[str] = (), since: int = 0
+    ) -> None:
+        """A job that was last seen before `since` is waited for no longer."""
+        self.awaited: list[Job] = []
+        self._until: dict[str, int] = {}
+        for job in unfinished if crowded else ():
+            seen = billed_span(job)[1]
+            if seen > since and (nodes := [node for node in job.hosts if node in crowded]):
+                self.awaited.append(job)
+                for node in nodes:
+                    self._until[node] = min(seen, self._until.get(node, seen))
+
+    def cut(self, span: tuple[int, int], parts: Iterable[Part]) -> tuple[int, int]:
+        """The part of a run's span that can be charged."""
+        if not self._until:
+            return span
+        start, stop = span
+        known = (self._until.get(node, stop) for part in parts for node in part.nodes)
+        return start, max(start, min([stop, *known]))
 
 
 def _sweep(runs: Sequence[int], since: int) -> Iterator[Overload]:

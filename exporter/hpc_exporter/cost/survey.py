@@ -6,7 +6,7 @@ from hpc_collectors.records import Job, Node
 from hpc_exporter.config.azure import Azure
 from hpc_exporter.cost.crowding import Occupancy, highest
 from hpc_exporter.cost.node_sizes import NodeSizes
-from hpc_exporter.cost.placement import Placement, place
+from hpc_exporter.cost.placement import Placement, is_billing, place
 from hpc_exporter.ledger.fleet import Fleet
 from hpc_exporter.ledger.store import Database
 
@@ -32,15 +32,24 @@ class Survey:
             self.occupancy.add(job, placed)
         return placed
 
-    def add_each_once(self, finished: Iterable[Job], queue: Sequence[Job]) -> None:
-        """A listing may still show a run that has ended, or all sizes of a resized job as one."""
+    def add_each_once(
+        self, finished: Iterable[Job], queue: Sequence[Job], seen_before: Iterable[Job]
+    ) -> Iterable[Job]:
+        """Returns the runs whose end is not yet recorded, each as it was last seen running.
+
+        A listing may still show a run that has ended, or all sizes of a resized job as one.
+        """
         listed = {job.raw_id: job for job in queue if job.started is not None}
+        for job in seen_before:
+            if not is_billing(listed.setdefault(job.raw_id, job)):
+                listed[job.raw_id] = job
         for job in finished:
             self.add(job)
             if (same := listed.get(job.raw_id)) and (same.started or 0) < (job.ended or 0):
                 del listed[job.raw_id]
         for job in listed.values():
             self.add(job)
+        return filter(is_billing, listed.values())
 
     def save(self, db: Database, fleet: Fleet, since: int) -> None:
         """Its runs were all those that lasted beyond `since`."""

@@ -203,6 +203,39 @@ def test_jobs_that_oversubscribe_a_vm_share_its_cost(site, tmp_path):
     assert reported(tmp_path, site.jobs) == approx(site.run_costs())
 
 
+@pytest.mark.parametrize(
+    ("recorded", "listed"),
+    [
+        ([], [job(2, -1, 0.1, ended=False)]),
+        ([job(1, -1, 0.1)], []),
+        ([job(1, -1, 0.1)], [job(1, -1, 0, ended=False), job(2, -1, 0, ended=False)]),
+        ([job(1, -1, 0.1)], [replace(job(2, -1, 0.1, ended=False), state="completing")]),
+    ],
+    ids=["no record yet", "one record first", "an older listing", "completing"],
+)
+def test_no_job_pays_for_a_neighbour_whose_record_is_late(site, recorded, listed):
+    site.active = [job(1, -1, 0, ended=False), job(2, -1, 0, ended=False)]
+    assert site.at(0) == approx(1)
+    site.jobs, site.active = recorded, listed
+    site.at(0.1)
+    site.at(0.11)
+    site.jobs, site.active = [job(1, -1, 0.1), job(2, -1, 0.1)], []
+    assert site.at(0.12) == approx(1.1)
+
+
+def test_a_record_that_never_comes_holds_up_only_its_node_and_not_for_long(site):
+    def running(until):
+        on_b = {"hosts": ("b",), "admin_comment": comment(SMALL, 4, name="b")}
+        return [job(2, -1, until, ended=False), job(3, 0, until, ended=False, **on_b)]
+
+    site.active = [job(1, -1, 0, ended=False), *running(0)]
+    assert site.at(0) == approx(1)
+    site.active = running(0.2)
+    assert site.at(0.2) == approx(1 + 0.2)
+    site.active = running(0.3)
+    assert site.at(0.3) == approx(1 + 0.3 + 0.3)
+
+
 @settings(max_examples=25, phases=[Phase.generate])
 @given(st.lists(st.tuples(st.integers(0, 5), st.integers(1, 4), st.integers(1, 4)), max_size=6))
 def test_a_vm_costs_what_its_jobs_hold_and_never_more_than_all_of_it(tmp_path_factory, runs):
