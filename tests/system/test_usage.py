@@ -73,7 +73,8 @@ def by_sacct(lab, start, end):
         ):
             expected[user, account, column] += int(counts.get(name, 0)) * int(seconds)
     for user, account, started, held in lab.rows(*sacct, "-o", "User,Account,Start,AllocTRES"):
-        expected[user, account, "jobs"] += bool(held) and start <= int(started) < end
+        has_run = bool(held) and started.isdecimal()
+        expected[user, account, "jobs"] += has_run and start <= int(started) < end
     return +expected
 
 
