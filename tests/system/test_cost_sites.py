@@ -170,14 +170,18 @@ def test_oversubscribed_vms_gpus_and_a_comment_of_another_task(site):
     eventually(lambda: per_second(daemon, "cost_per_hour", queue="gpu") == 100)
     eventually(lambda: per_second(daemon, "cost_per_hour", queue="cpu") == 10)  # n2's task alone
     assert daemon.scrape().total("hpc_azure_unpriced_jobs", reason="bad_comment") == 1
+
+    def charged():
+        return daemon.scrape().total("hpc_azure_cost_total", queue="crowded") or 0
+
+    starts = [int(t) for t in lab.run("squeue", "-h", "-j", ",".join(crowd), "-o", "%S").split()]
+    eventually(lambda: charged() > max(starts) - min(starts) + 0.5)  # a poll has seen them overlap
     runs = site.finish(crowd[0])
     runs |= site.finish(*crowd[1:], gpus, array)
 
     in_use = len({second for job in crowd for second in range(*runs[job])})
     assert in_use < sum(len(range(*runs[job])) for job in crowd) / 2
-    eventually(
-        lambda: daemon.scrape().total("hpc_azure_cost_total", queue="crowded") == approx(in_use)
-    )
+    eventually(lambda: charged() == approx(in_use))
     _, costs = site.report("--state-dir", site.program.folder / "empty")
     assert sum(costs[job, SMALL.sku] for job in crowd) == approx(in_use)
     assert costs[gpus, GPU.sku] == approx(100 * len(range(*runs[gpus])))
