@@ -34,7 +34,10 @@ def exporter(program_as, slurm_lab):
 def queue_totals(lab):
     """Jobs, CPUs and nodes by owner and state, from squeue with a line per array task."""
     jobs, cpus, nodes = Counter(), Counter(), Counter()
-    for user, account, queues, state, *sizes in lab.rows("squeue", "-ahr", "-o%u|%a|%P|%T|%C|%D"):
+    fields = "UserName:|,Account:|,Partition:|,State:|,tres-alloc:|,NumCPUs:|,NumNodes:"
+    for user, account, queues, state, held, *sizes in lab.rows("squeue", "-ahr", "-O", fields):
+        if state == "COMPLETING":  # NumNodes shrinks as its nodes report back
+            sizes = [re.search(rf"\b{name}=(\d+)", held)[1] for name in ("cpu", "node")]
         key = (user, account.replace("(null)", ""), queues.split(",")[0], state.lower())
         jobs[key] += 1
         cpus[key] += int(sizes[0])
