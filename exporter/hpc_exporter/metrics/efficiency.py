@@ -129,7 +129,7 @@ GROUPS = (
     Group(
         "Efficiency and waste",
         _FAMILIES,
-        lambda snapshot: (snapshot.queue, snapshot.usage, snapshot.waste_policy),
+        lambda s: (s.queue, s.usage, s.gpu_metrics, s.waste_policy),
         _efficiency,
         faults=lambda snapshot: list(snapshot.rule_faults.values()),
     ),
