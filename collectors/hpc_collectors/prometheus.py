@@ -7,8 +7,8 @@ from urllib.parse import urlencode
 
 import msgspec
 
-from hpc_collectors.azure.web import Web
 from hpc_collectors.errors import CollectionError
+from hpc_collectors.http_client import Web
 
 
 class Series(msgspec.Struct):

@@ -14,14 +14,14 @@ from hpc_exporter import __version__, systemd
 from hpc_exporter.collection.board import next_health
 from hpc_exporter.collection.cluster import Cluster, ToolMaker, side_by_side
 from hpc_exporter.collection.collected import Health
-from hpc_exporter.collection.snapshot import Snapshot
 from hpc_exporter.config.schema import Config
 from hpc_exporter.config.strict_yaml import ConfigError
 from hpc_exporter.config.values import Address
 from hpc_exporter.ledger.store import Ledger
 from hpc_exporter.metrics.exposition import Exposition
-from hpc_exporter.text import printable
+from hpc_exporter.render.text import printable
 from hpc_exporter.timers import Task, Timers
+from hpc_exporter.view.snapshot import Snapshot
 from hpc_exporter.web.published import Published
 from hpc_exporter.web.server import WebServer
 
@@ -157,7 +157,9 @@ class Daemon:
             from hpc_exporter.outputs.mail import send_new
 
             def to_owners() -> None:
-                send_new(mail, [c.board.snapshot() for c in self._clusters], self._ledger)
+                send_new(
+                    mail, [Snapshot.of(c.board.snapshot()) for c in self._clusters], self._ledger
+                )
 
             yield "mail", Task(partial(self._send, "mail", to_owners), mail.send_every)
 

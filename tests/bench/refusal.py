@@ -6,10 +6,10 @@ from itertools import islice, product
 
 from hpc_exporter import limits
 from hpc_exporter.collection.counters import Counters
-from hpc_exporter.collection.snapshot import Snapshot
 from hpc_exporter.config.schema import ClusterConfig, Config
 from hpc_exporter.ledger import finished
 from hpc_exporter.metrics.exposition import Exposition
+from hpc_exporter.view.snapshot import Snapshot
 from tests.bench.measure import peak_mib
 
 resource.setrlimit(resource.RLIMIT_AS, (1 << 30, 1 << 30))

@@ -14,6 +14,7 @@ from hpc_exporter.config.schema import ClusterConfig, Config
 from hpc_exporter.ledger import finished
 from hpc_exporter.ledger.store import Ledger
 from hpc_exporter.metrics.exposition import Exposition
+from hpc_exporter.view.snapshot import Snapshot
 from tests.support.scrape import Scrape
 
 NOW = 1_800_000_000  # 2027-01-15 08:00 UTC
@@ -102,7 +103,7 @@ class Site:
         with self.clock():
             for name in self.cluster.collectors:
                 self.cluster.collect(name)
-            return self.cluster.board.snapshot()
+            return Snapshot.of(self.cluster.board.snapshot())
 
     def once(self, after=0):
         """The command `once`, in a new process."""

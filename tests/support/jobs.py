@@ -5,8 +5,8 @@ import time
 from hpc_collectors.errors import UnknownJob
 from hpc_collectors.records import Identity, Job, Listing
 from hpc_collectors.scheduler import Scheduler
-from hpc_exporter.collection.snapshot import Snapshot
 from hpc_exporter.config.schema import ClusterConfig, Config
+from hpc_exporter.view.snapshot import Snapshot
 
 GIB, HOUR = 1 << 30, 3600
 

@@ -12,8 +12,8 @@ from urllib.parse import quote, urlencode
 import msgspec
 
 from hpc_collectors.azure.vm import Vm, VmName
-from hpc_collectors.azure.web import Unreachable, Web, is_base_url
 from hpc_collectors.errors import CollectionError
+from hpc_collectors.http_client import Unreachable, Web, is_base_url
 
 AUTOSCALE_FILE = Path("/opt/azurehpc/slurm/autoscale.json")
 

@@ -11,8 +11,8 @@ from urllib.parse import quote, urlencode, urlsplit
 import msgspec
 
 from hpc_collectors.azure.vm import Vm
-from hpc_collectors.azure.web import Web
 from hpc_collectors.errors import CollectionError
+from hpc_collectors.http_client import Web
 
 URL = "https://prices.azure.com/api/retail/prices"
 MAX_PAGES = 20  # one size has about a dozen rows

@@ -2,9 +2,10 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from hpc_collectors.records import Job
+from hpc_exporter.analysis.same_run import with_unfinished
 
 
 def top_of_hour(now: float) -> int:
@@ -14,23 +15,16 @@ def top_of_hour(now: float) -> int:
 
 
 def leaderboard(
-    active: Iterable[Job], ended: Iterable[Job], since: int
+    active: Iterable[Job], ended: Sequence[Job], since: int
 ) -> dict[tuple[str, ...], float]:
     counts: dict[tuple[str, ...], float] = defaultdict(int)
-    # Not by start time: the queue listing may be older, and show the run still waiting.
-    over = set()
-    last_end: dict[str, int] = {}
-    for job in ended:
-        over.add((job.raw_id, job.submitted))
-        last_end[job.raw_id] = max(last_end.get(job.raw_id, 0), job.ended or 0)
-        if job.ended is not None and job.ended >= since:
+    ended_ids, in_doubt = {job.raw_id for job in ended}, []
+    for job in active:  # these may be a million, so only those in doubt are merged
+        if job.raw_id in ended_ids:
+            in_doubt.append(job)
+        else:
             counts[job.user, job.state] += job.count
-    for job in active:
-        # Grid Engine does not tell when a running job was submitted.
-        if job.submitted is None and job.started and last_end.get(job.raw_id, 0) >= job.started:
-            continue
-        if not over or (job.raw_id, job.submitted) not in over:
+    for job in with_unfinished(ended, in_doubt):
+        if job.ended is None or job.ended >= since:
             counts[job.user, job.state] += job.count
-        elif job.count > 1 and job.id == job.raw_id:  # only the first of some alike jobs has ended
-            counts[job.user, job.state] += job.count - 1
     return counts

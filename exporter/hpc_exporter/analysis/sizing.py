@@ -4,7 +4,7 @@ import math
 
 from hpc_collectors.records import Job, Request
 from hpc_collectors.registry import SCHEDULERS
-from hpc_exporter.text import count_text, duration_text, whole_size_text
+from hpc_exporter.render.text import count_text, duration_text, whole_size_text
 
 MIB, GIB = 1 << 20, 1 << 30
 HEADROOM = 1.25

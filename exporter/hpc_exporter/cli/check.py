@@ -21,12 +21,12 @@ from hpc_exporter.cli.reports import add_report_options, print_json
 from hpc_exporter.cli.session import Session, collect_once
 from hpc_exporter.collection.cluster import Cluster
 from hpc_exporter.collection.collected import COLLECTORS
-from hpc_exporter.collection.snapshot import Snapshot, records
 from hpc_exporter.cost.advice import cost_advice
 from hpc_exporter.ledger.store import Ledger
 from hpc_exporter.metrics.census import Census
 from hpc_exporter.metrics.exposition import Exposition
-from hpc_exporter.text import count_text, printable, wrapped
+from hpc_exporter.render.text import count_text, printable, wrapped
+from hpc_exporter.view.snapshot import Snapshot, records
 
 _NARROWEST_TEXT = 40  # columns
 # The first that fits.

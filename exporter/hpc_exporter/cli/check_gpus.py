@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from hpc_collectors.records import Job
 from hpc_collectors.scheduler import Scheduler
-from hpc_exporter.collection.snapshot import Snapshot, records
+from hpc_exporter.view.snapshot import Snapshot, records
 
 
 class GpuSource(NamedTuple):

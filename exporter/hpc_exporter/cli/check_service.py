@@ -17,7 +17,7 @@ from hpc_exporter import service_unit
 from hpc_exporter.cli import check, serve
 from hpc_exporter.cli.session import Session
 from hpc_exporter.config.strict_yaml import ConfigError
-from hpc_exporter.text import printable
+from hpc_exporter.render.text import printable
 from hpc_exporter.web.guard import Guard
 from hpc_exporter.web.server import WebServer
 

@@ -38,12 +38,12 @@ from hpc_exporter.collection.cluster import Cluster
 from hpc_exporter.config.azure import Azure
 from hpc_exporter.config.strict_yaml import ConfigError
 from hpc_exporter.cost.placement import REASONS
-from hpc_exporter.cost_report.jobs import DEFAULT_FIELDS, write_jobs
-from hpc_exporter.cost_report.partitions import PARTITION_FILES, write_partitions
-from hpc_exporter.cost_report.pricer import Pricer
-from hpc_exporter.cost_report.summary import summarize
-from hpc_exporter.text import count_text, printable
-from hpc_exporter.usage_report.wording import selected
+from hpc_exporter.render.text import count_text, printable
+from hpc_exporter.reports.cost.jobs import DEFAULT_FIELDS, write_jobs
+from hpc_exporter.reports.cost.partitions import PARTITION_FILES, write_partitions
+from hpc_exporter.reports.cost.pricer import Pricer
+from hpc_exporter.reports.cost.summary import summarize
+from hpc_exporter.reports.usage.wording import selected
 
 log = logging.getLogger(__name__)
 

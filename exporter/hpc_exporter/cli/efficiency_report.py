@@ -13,7 +13,7 @@ from hpc_exporter.analysis.job_efficiency import JobEfficiency, Line, Sums
 from hpc_exporter.analysis.suggestion import Suggestion
 from hpc_exporter.cli.reports import print_csv_records, print_wrapped
 from hpc_exporter.config.schema import ClusterConfig
-from hpc_exporter.text import WIDTH, amount_text, count_text, duration_text, printable
+from hpc_exporter.render.text import WIDTH, amount_text, count_text, duration_text, printable
 
 _CSV_COLUMNS = (
     *("cluster", "job_id", "name", "user", "account", "queue", "state", "started", "ended"),

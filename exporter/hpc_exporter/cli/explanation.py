@@ -2,7 +2,7 @@
 
 from hpc_collectors.policies import Explanation
 from hpc_collectors.units import local_time
-from hpc_exporter.text import WIDTH, duration_text, printable, wrapped
+from hpc_exporter.render.text import WIDTH, duration_text, printable, wrapped
 
 _COMMAND_FOLLOWS = ", run: "
 

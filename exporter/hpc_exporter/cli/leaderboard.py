@@ -16,7 +16,7 @@ from hpc_exporter.cli.reports import (
     print_table,
 )
 from hpc_exporter.cli.session import Session, collect_once, exit_code
-from hpc_exporter.collection.snapshot import Snapshot, records
+from hpc_exporter.view.snapshot import Snapshot, records
 
 _STATES = tuple(dict.fromkeys(ACTIVE_STATES + FINAL_STATES))
 _STATES_IN_A_TABLE = 4  # the commonest, so that it fits 80 columns
@@ -54,7 +54,8 @@ def run(args: argparse.Namespace) -> int:
 
 def _ranked(snapshot: Snapshot, selection: Selection) -> Ranked:
     active, ended = (
-        filter(selection.matches, records(jobs)) for jobs in (snapshot.queue, snapshot.history)
+        list(filter(selection.matches, records(jobs)))
+        for jobs in (snapshot.queue, snapshot.history)
     )
     users: dict[str, dict[str, int]] = defaultdict(dict)
     for (user, state), count in leaderboard(active, ended, top_of_hour(snapshot.now)).items():

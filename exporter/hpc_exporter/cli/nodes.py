@@ -20,9 +20,9 @@ from hpc_exporter.analysis.nodes import folded, grouped, in_trouble
 from hpc_exporter.cli.options import add_filters, add_top, selection
 from hpc_exporter.cli.reports import add_report_options, print_csv, print_json, print_table
 from hpc_exporter.cli.session import Session, collect_once, exit_code
-from hpc_exporter.collection.snapshot import Snapshot
 from hpc_exporter.config.strict_yaml import ConfigError, not_one_of
-from hpc_exporter.text import WIDTH, count_text, printable, wrapped
+from hpc_exporter.render.text import WIDTH, count_text, printable, wrapped
+from hpc_exporter.view.snapshot import Snapshot
 
 _GAP = 2
 _MORE_FOR_NAMES = 8  # columns, since a name that is cut in two is hard to read

@@ -6,8 +6,7 @@ import json
 import sys
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from hpc_exporter.cost_report.csv_file import as_text
-from hpc_exporter.text import WIDTH, printable, wrapped
+from hpc_exporter.render.text import WIDTH, as_text, printable, wrapped
 
 USERS_IN_A_TABLE = 20  # unless --top says otherwise
 

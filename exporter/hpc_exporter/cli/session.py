@@ -13,11 +13,11 @@ from msgspec.structs import replace
 
 from hpc_exporter.collection.cluster import Cluster, ToolMaker, real_tools
 from hpc_exporter.collection.collected import CONFIGURABLE
-from hpc_exporter.collection.snapshot import Snapshot
 from hpc_exporter.config import load
 from hpc_exporter.config.schema import ClusterConfig, Config
 from hpc_exporter.config.strict_yaml import ConfigError, not_one_of
 from hpc_exporter.ledger.store import Ledger
+from hpc_exporter.view.snapshot import Snapshot
 
 
 class Session:
@@ -80,7 +80,7 @@ def collect_once(
     with ThreadPoolExecutor(len(clusters)) as pool:
         try:
             return list(
-                pool.map(lambda cluster: cluster.collect_once(names, catch_up_seconds), clusters)
+                pool.map(lambda c: Snapshot.of(c.collect_once(names, catch_up_seconds)), clusters)
             )
         except BaseException:  # Ctrl-C: leaving the pool waits for the commands
             for cluster in clusters:

@@ -7,7 +7,7 @@ import syslog
 from contextlib import suppress
 from typing import TextIO
 
-from hpc_exporter.text import printable
+from hpc_exporter.render.text import printable
 
 _PRIORITIES = {
     logging.DEBUG: syslog.LOG_DEBUG,

@@ -26,10 +26,10 @@ from hpc_exporter.cli.reports import add_report_options, print_json, print_table
 from hpc_exporter.cli.session import Session
 from hpc_exporter.config.strict_yaml import not_one_of
 from hpc_exporter.outputs.files import whole_file
-from hpc_exporter.text import printable, wrapped
-from hpc_exporter.usage_report import page, records, terminal, wording
-from hpc_exporter.usage_report.report import Question, Report, make_report
-from hpc_exporter.usage_report.tally import OWNERS, PERIODS
+from hpc_exporter.render.text import printable, wrapped
+from hpc_exporter.reports.usage import page, records, terminal, wording
+from hpc_exporter.reports.usage.report import Question, Report, make_report
+from hpc_exporter.reports.usage.tally import OWNERS, PERIODS
 
 _COLUMNS = (*OWNERS, *PERIODS)
 

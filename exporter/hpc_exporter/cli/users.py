@@ -20,8 +20,8 @@ from hpc_exporter.cli.reports import (
     print_table,
 )
 from hpc_exporter.cli.session import Session, collect_once, exit_code
-from hpc_exporter.collection.snapshot import records
-from hpc_exporter.text import duration_text, printable
+from hpc_exporter.render.text import duration_text, printable
+from hpc_exporter.view.snapshot import records
 
 Users = list[tuple[str, UserUse]]
 

@@ -23,7 +23,6 @@ from hpc_exporter.cli.reports import add_report_options, print_json, print_wrapp
 from hpc_exporter.cli.session import Session, collect_once, exit_code
 from hpc_exporter.cli.waste_report import Past, Report
 from hpc_exporter.collection.cluster import Cluster
-from hpc_exporter.collection.snapshot import Snapshot
 from hpc_exporter.config.load import load
 from hpc_exporter.config.mail import Mail
 from hpc_exporter.config.strict_yaml import ConfigError
@@ -35,7 +34,8 @@ from hpc_exporter.outputs.mail_items import Item
 from hpc_exporter.outputs.mail_message import compose, compose_digest
 from hpc_exporter.outputs.mail_templates import ShownCluster
 from hpc_exporter.outputs.mail_transport import MailError
-from hpc_exporter.text import count_text
+from hpc_exporter.render.text import count_text
+from hpc_exporter.view.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
 

@@ -23,11 +23,11 @@ from hpc_exporter.analysis.efficiency import (
 from hpc_exporter.analysis.review import Review
 from hpc_exporter.analysis.waste import Finding, arrays_as_one, watched
 from hpc_exporter.cli.reports import print_csv_records, print_wrapped
-from hpc_exporter.collection.snapshot import Snapshot
 from hpc_exporter.outputs.mail import flagged, reviewed
 from hpc_exporter.outputs.mail_items import Item, day_text
 from hpc_exporter.outputs.mail_outbox import by_user
-from hpc_exporter.text import count_text
+from hpc_exporter.render.text import count_text
+from hpc_exporter.view.snapshot import Snapshot
 
 _CSV_COLUMNS = (
     *("cluster", "scope", "job_id", "name", "user", "account", "queue"),

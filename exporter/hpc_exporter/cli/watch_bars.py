@@ -16,7 +16,7 @@ from hpc_exporter.cli.watch_display import (
     state_of,
     title_of,
 )
-from hpc_exporter.text import WIDTH, printable
+from hpc_exporter.render.text import WIDTH, printable
 
 _WIDEST_BAR = 40
 _NARROWEST_BAR = 10

@@ -12,7 +12,7 @@ from hpc_exporter.analysis.progress import Progress
 from hpc_exporter.analysis.sizing import in_words
 from hpc_exporter.analysis.suggestion import Suggestion
 from hpc_exporter.cli.explanation import explanation_json, explanation_lines
-from hpc_exporter.text import count_text, duration_text, printable, size_text
+from hpc_exporter.render.text import count_text, duration_text, printable, size_text
 
 _NEAR_LIMIT = 0.9
 _LOW_CPU = 0.5

@@ -20,7 +20,7 @@ from hpc_collectors.scheduler import Scheduler
 from hpc_exporter.cli.explanation import explanation_json, explanation_lines, wrapped_lines
 from hpc_exporter.cli.job_search import NotFound, Source, find_job, owners_session
 from hpc_exporter.cli.reports import add_report_options, print_json
-from hpc_exporter.text import count_text, duration_text
+from hpc_exporter.render.text import count_text, duration_text
 
 _MOST_REASONS = 5  # each costs the scheduler several calls
 

@@ -12,10 +12,10 @@ from hpc_exporter.cost.counter import CostCounter, Costs
 from hpc_exporter.cost.crowding import KnownLoads
 from hpc_exporter.cost.idle import count_vms
 from hpc_exporter.cost.idle_counter import IdleCounter
-from hpc_exporter.cost.node_sizes import NodeSizes
 from hpc_exporter.cost.placement import described_vms
 from hpc_exporter.cost.price_list import PriceList
 from hpc_exporter.cost.survey import Survey
+from hpc_exporter.cost.vm_sizes import VmSizes
 from hpc_exporter.ledger import progress, runs
 from hpc_exporter.ledger.prices import Sighting
 from hpc_exporter.ledger.store import Database, LedgerError
@@ -131,7 +131,7 @@ class CostCollector:
         """
         ledger, cluster, fleet = self._source.ledger, self._source.cluster.name, self._counter.fleet
         with ledger.transaction(write=False) as db:
-            survey = Survey(self._config, NodeSizes(fleet.sizes(db)), nodes)
+            survey = Survey(self._config, VmSizes(fleet.sizes(db)), nodes)
             mark, read = self._counter.consumer.mark(db), progress.load(db, cluster)
             last_seq = runs.last_seq(db)
         finished: Iterable[Job] = ()

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 
 from hpc_collectors.errors import CollectionError, NotApplicable
 from hpc_collectors.records import Listing
-from hpc_exporter.collection.collected import Health
-from hpc_exporter.collection.snapshot import Snapshot
+from hpc_exporter.collection.collected import Collected, Health
 from hpc_exporter.config.schema import ClusterConfig, Config
 
 log = logging.getLogger(__name__)
@@ -74,7 +73,7 @@ class Board:
         outcomes = (self._slot(name).outcome for name in names)
         return all(outcome.health or outcome.not_applicable is not None for outcome in outcomes)
 
-    def snapshot(self) -> Snapshot:
+    def snapshot(self) -> Collected:
         data, health, not_applicable, ages = {}, {}, {}, {}
         for name, slot in list(self._slots.items()):
             outcome = slot.outcome
@@ -89,7 +88,7 @@ class Board:
                 health[name] = replace(outcome.health, up=False, last_error=error)
             elif outcome.health:
                 health[name] = outcome.health
-        return Snapshot(self.config, self.cluster, time.time(), data, health, not_applicable, ages)
+        return Collected(self.config, self.cluster, time.time(), data, health, not_applicable, ages)
 
     def share(self, name: str, other: "Board") -> None:
         """Across a reload, so that even a collection that is under way arrives here."""

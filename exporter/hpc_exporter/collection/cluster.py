@@ -16,10 +16,9 @@ from hpc_collectors.scheduler import Scheduler
 from hpc_collectors.spans import Span
 from hpc_collectors.tools import Tools
 from hpc_exporter.collection.board import Board
-from hpc_exporter.collection.collected import COLLECTORS
+from hpc_exporter.collection.collected import COLLECTORS, Collected
 from hpc_exporter.collection.collector import Collector, Source
 from hpc_exporter.collection.run_reader import RunReader
-from hpc_exporter.collection.snapshot import Snapshot
 from hpc_exporter.config.schema import ClusterConfig, Config, Timer
 from hpc_exporter.ledger.store import Ledger
 
@@ -41,7 +40,7 @@ class Worker:
     settings: object
 
     @cached_property
-    def collect(self) -> Callable[[Snapshot], Any]:
+    def collect(self) -> Callable[[Collected], Any]:
         return self.collector.make(self.source)
 
 
@@ -121,7 +120,7 @@ class Cluster:
 
     def collect_once(
         self, names: Collection[str] | None = None, catch_up_seconds: float = math.inf
-    ) -> Snapshot:
+    ) -> Collected:
         """Runs these collectors, or all, side by side as far as their order allows."""
         self.collectors = {n: w for n, w in self.collectors.items() if names is None or n in names}
         started: dict[str, Future[None]] = {}

@@ -6,7 +6,7 @@ from the declarations in `Collected`.
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from hpc_collectors.errors import CollectionError
 from hpc_collectors.records import Job, Listing, Usage
@@ -23,6 +23,8 @@ from hpc_exporter.collection.run_writer import RunWriter
 from hpc_exporter.config.schema import ClusterConfig, Config
 from hpc_exporter.cost.counter import Costs
 from hpc_exporter.ledger.store import LedgerError
+
+Answer = TypeVar("Answer")
 
 
 @dataclass(frozen=True)
@@ -200,6 +202,10 @@ class Collected:
         stored=lambda source: CostCollector(source).stored(),
         settings=_ledger_settings,
     )
+
+    def read(self, question: Callable[["Collected"], Answer]) -> Answer:
+        """Every attribute above is read through this, so that a snapshot can note it."""
+        return question(self)
 
 
 # Each stands after those that it depends on.

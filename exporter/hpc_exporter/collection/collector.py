@@ -87,7 +87,10 @@ class Collector(Generic[Data]):
     @overload
     def __get__(self, snapshot: object, owner: type) -> Data | None: ...
     def __get__(self, snapshot: Any, owner: type) -> "Collector[Data] | Data | None":
-        return self if snapshot is None else cast(Data | None, snapshot.data.get(self.name))
+        return self if snapshot is None else cast(Data | None, snapshot.read(self._data_in))
+
+    def _data_in(self, collected: Any) -> object:
+        return collected.data.get(self.name)
 
 
 def asks(question: Callable[[Scheduler], Data], *, every: int = 1) -> Collector[Data]:

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from hpc_collectors.azure.web import Web
 from hpc_collectors.errors import CollectionError
+from hpc_collectors.http_client import Web
 from hpc_collectors.prometheus import Prometheus, RangeQueries
 from hpc_collectors.records import Job, Listing
 from hpc_exporter.analysis.efficiency import gpu_count

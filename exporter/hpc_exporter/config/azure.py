@@ -8,7 +8,7 @@ from msgspec import Meta
 
 from hpc_collectors.azure import prices
 from hpc_collectors.azure.vm import Host, Vm, VmName
-from hpc_collectors.azure.web import is_base_url
+from hpc_collectors.http_client import is_base_url
 from hpc_exporter.config.section import Amount, Name, Section, Words, check_currency
 from hpc_exporter.config.values import Size
 

@@ -3,7 +3,7 @@
 import re
 from typing import Literal
 
-from hpc_collectors.azure.web import is_base_url
+from hpc_collectors.http_client import is_base_url
 from hpc_exporter.config.section import Name, Section
 
 _LABEL = re.compile(r"[a-zA-Z_]\w*", re.ASCII)

@@ -11,7 +11,6 @@ from hpc_collectors.records import Job, Listing
 from hpc_exporter.analysis.efficiency import cpu_use
 from hpc_exporter.config.azure import Azure
 from hpc_exporter.cost.crowding import KnownLoads
-from hpc_exporter.cost.node_sizes import NodeSizes
 from hpc_exporter.cost.placement import (
     COMMENT_DELAY_SECONDS,
     NO_PRICE,
@@ -22,6 +21,7 @@ from hpc_exporter.cost.placement import (
 )
 from hpc_exporter.cost.rates import Timeline, settle_rates
 from hpc_exporter.cost.shares import Shares
+from hpc_exporter.cost.vm_sizes import VmSizes
 from hpc_exporter.ledger import consumers, totals
 from hpc_exporter.ledger.charges import SETTLED_KEPT_SECONDS, Charged, Charges, FinishedRun, Part
 from hpc_exporter.ledger.fleet import Fleet
@@ -60,7 +60,7 @@ class Costs:
     caught_up: bool = False  # any series that appears from now on is a new one
     problems: Listing[Job] = field(default_factory=Listing)
     idle: Mapping[Labels, float] = field(default_factory=dict)
-    node_sizes: NodeSizes = field(default_factory=NodeSizes)
+    node_sizes: VmSizes = field(default_factory=VmSizes)
 
 
 class CostCounter:
@@ -70,7 +70,7 @@ class CostCounter:
         self.consumer = consumers.Consumer(cluster, consumers.COST)
         self.charges = Charges(cluster)
         self.fleet = Fleet(cluster)
-        self.node_sizes = NodeSizes()  # to be brought up to date before runs are taken
+        self.node_sizes = VmSizes()  # to be brought up to date before runs are taken
         self.known_loads = KnownLoads()  # and these before they are charged
         self._cluster = cluster
         self._config = config

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from hpc_collectors.azure.vm import Vm
 from hpc_collectors.records import Capacity, Job, Node
 from hpc_exporter.config.azure import Azure
-from hpc_exporter.cost.node_sizes import NodeSizes
 from hpc_exporter.cost.placement import is_billing, place
+from hpc_exporter.cost.vm_sizes import VmSizes
 
 
 @dataclass
@@ -18,7 +18,7 @@ class VmCount:
 
 
 def count_vms(
-    nodes: Iterable[Node], queue: Sequence[Job], sizes: NodeSizes, config: Azure
+    nodes: Iterable[Node], queue: Sequence[Job], sizes: VmSizes, config: Azure
 ) -> dict[tuple[Vm, str], VmCount]:
     """By size and queue. A node in several queues counts in one, so that the counts add up."""
     counts: dict[tuple[Vm, str], VmCount] = defaultdict(VmCount)
@@ -46,7 +46,7 @@ def _allocated(cpus: Capacity | None) -> float:
     return cpus.allocated / sum(cpus) if cpus and cpus.allocated else 0
 
 
-def _charged_shares(queue: Sequence[Job], sizes: NodeSizes, config: Azure) -> dict[str, float]:
+def _charged_shares(queue: Sequence[Job], sizes: VmSizes, config: Azure) -> dict[str, float]:
     shares: dict[str, float] = defaultdict(float)
     for job in filter(is_billing, queue):
         if not isinstance(placed := place(job, config, sizes), str):

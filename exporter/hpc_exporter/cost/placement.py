@@ -9,7 +9,7 @@ from hpc_collectors.azure.vm import Host, Vm, parse_hosts_of_comment
 from hpc_collectors.records import Job
 from hpc_exporter.analysis.efficiency import gpu_count
 from hpc_exporter.config.azure import Azure
-from hpc_exporter.cost.node_sizes import NodeSizes
+from hpc_exporter.cost.vm_sizes import VmSizes
 from hpc_exporter.ledger.charges import Part
 
 NO_COMMENT, BAD_COMMENT = "no_comment", "bad_comment"
@@ -32,7 +32,7 @@ class Placement(Struct, array_like=True, frozen=True, gc=False):
     cpus_guessed: bool = False
 
 
-def place(job: Job, config: Azure, known: NodeSizes | None = None) -> Placement | str:
+def place(job: Job, config: Azure, known: VmSizes | None = None) -> Placement | str:
     """For a job that has started; a string is the reason why it cannot be priced."""
     if not config.covers(job.queue):
         return NOT_AZURE
@@ -40,7 +40,7 @@ def place(job: Job, config: Azure, known: NodeSizes | None = None) -> Placement 
     first = described[0] if described else config.host_of(job.queue)
     sizes: Sequence[tuple[Host, tuple[str, ...]]] = ((first, job.hosts),) if first else ()
     if len(job.hosts) > 1 and (known or len(described) > 1):
-        sizes = (known or NodeSizes()).grouped(job, described, first)
+        sizes = (known or VmSizes()).grouped(job, described, first)
     if not sizes:
         return reason
     if not job.cpus or job.elapsed is None:

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable
 
 from hpc_collectors.azure.prices import RetailPrices, Throttled
 from hpc_collectors.azure.vm import Vm
-from hpc_collectors.azure.web import Unreachable, Web
 from hpc_collectors.errors import CollectionError
+from hpc_collectors.http_client import Unreachable, Web
 from hpc_exporter.config.azure import Azure
 from hpc_exporter.config.schema import ClusterConfig
 from hpc_exporter.cost.rates import Terms, with_sighting

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from hpc_collectors.records import Job, Node
 from hpc_exporter.config.azure import Azure
 from hpc_exporter.cost.crowding import Occupancy, highest
-from hpc_exporter.cost.node_sizes import NodeSizes
 from hpc_exporter.cost.placement import Placement, is_billing, place
+from hpc_exporter.cost.vm_sizes import VmSizes
 from hpc_exporter.ledger.fleet import Fleet
 from hpc_exporter.ledger.store import Database
 
@@ -14,7 +14,7 @@ from hpc_exporter.ledger.store import Database
 class Survey:
     """What some runs show of their nodes. A run's cost depends on it, so this comes first."""
 
-    def __init__(self, config: Azure, sizes: NodeSizes, nodes: Iterable[Node]) -> None:
+    def __init__(self, config: Azure, sizes: VmSizes, nodes: Iterable[Node]) -> None:
         self.sizes = sizes
         self.occupancy = Occupancy()
         self._config = config

@@ -3,9 +3,9 @@
 Use over a range is the counter's increase, plus this at the range's end, minus this at its start.
 """
 
-from hpc_exporter.collection.snapshot import Snapshot, records
 from hpc_exporter.ledger.totals import OWNER
 from hpc_exporter.metrics.family import Built, Family, Group, sums
+from hpc_exporter.view.snapshot import Snapshot, records
 
 _JOBS = "running and suspended jobs"
 
@@ -28,4 +28,4 @@ def _allocated(snapshot: Snapshot) -> Built:
     return {CPU: cpu, GPU: gpu}
 
 
-GROUPS = (Group("Time held so far", (CPU, GPU), lambda snapshot: snapshot.queue, _allocated),)
+GROUPS = (Group("Time held so far", (CPU, GPU), _allocated),)

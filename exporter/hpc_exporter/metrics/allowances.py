@@ -1,9 +1,9 @@
 """What accounts, users and QOS are allowed, and how much of it they use."""
 
 from hpc_collectors.policies import Limit
-from hpc_exporter.collection.snapshot import Snapshot, records
 from hpc_exporter.ledger.totals import Labels
 from hpc_exporter.metrics.family import Built, Family, Group
+from hpc_exporter.view.snapshot import Snapshot, records
 
 _HOLDER = ("account", "user", "qos", "queue")
 _BY_ACCOUNT = ("account",)
@@ -92,6 +92,6 @@ def _shares(snapshot: Snapshot) -> Built:
 
 _TITLE = "Limits, budgets and shares"
 GROUPS = (
-    Group(_TITLE, (USED, BUDGET, BUDGET_USED), lambda snapshot: snapshot.limits, _limits),
-    Group(_TITLE, (SHARES, USAGE, FACTOR, LEVEL, PARENT), lambda s: s.account_shares, _shares),
+    Group(_TITLE, (USED, BUDGET, BUDGET_USED), _limits),
+    Group(_TITLE, (SHARES, USAGE, FACTOR, LEVEL, PARENT), _shares),
 )

@@ -5,19 +5,20 @@ from statistics import fmean
 
 from hpc_collectors.azure.vm import Vm
 from hpc_collectors.records import Job
-from hpc_exporter.collection.snapshot import Snapshot, records
+from hpc_exporter.collection.collected import Collected
 from hpc_exporter.config.azure import Azure
 from hpc_exporter.cost import counter
 from hpc_exporter.cost.counter import PRICE_LABELS, Costs, month_start, price_labels
 from hpc_exporter.cost.crowding import loads_now
 from hpc_exporter.cost.idle import count_vms
 from hpc_exporter.cost.idle_counter import IDLE
-from hpc_exporter.cost.node_sizes import NodeSizes
 from hpc_exporter.cost.placement import NO_PRICE, NOT_AZURE, REASONS, is_billing, place
 from hpc_exporter.cost.rates import Terms
+from hpc_exporter.cost.vm_sizes import VmSizes
 from hpc_exporter.ledger.charges import Part
 from hpc_exporter.ledger.totals import OWNER
 from hpc_exporter.metrics.family import Built, Family, Group, sums
+from hpc_exporter.view.snapshot import Snapshot, records
 
 _RATES = "an estimate from list prices or configured rates"
 _ESTIMATE = f"{_RATES}, without idle VMs"
@@ -82,7 +83,7 @@ _COUNTERS = {
 }
 
 
-def _this_month(snapshot: Snapshot) -> Costs | None:
+def _this_month(snapshot: Collected) -> Costs | None:
     """A ledger that fails over the turn of the month leaves the new one unknown."""
     costs = snapshot.cost
     return costs if costs and costs.month == month_start(snapshot.now) else None
@@ -137,7 +138,7 @@ def _live(snapshot: Snapshot) -> Built:
         if (rate := per_hour(vm)) is not None:
             labels = (*price_labels(vm, config.currency), queue)
             whole[labels], idle[labels] = rate * counted.on, rate * counted.idle
-    if costs := _this_month(snapshot):
+    if costs := snapshot.read(_this_month):
         for reason, count in costs.unpriced.items():
             unpriced[reason] += count
     labelled = {price_labels(vm, config.currency): rate for vm, rate in rates.items()}
@@ -152,22 +153,12 @@ def _live(snapshot: Snapshot) -> Built:
     }
 
 
-def _sizes_without_ledger(snapshot: Snapshot, config: Azure) -> NodeSizes:
-    sizes = NodeSizes()
+def _sizes_without_ledger(snapshot: Snapshot, config: Azure) -> VmSizes:
+    sizes = VmSizes()
     sizes.note_partitions(records(snapshot.nodes), config)
     for job in (*records(snapshot.history), *filter(is_billing, records(snapshot.queue))):
         sizes.note_comment(job)
     return sizes
-
-
-def _live_inputs(snapshot: Snapshot) -> object:
-    return snapshot.cluster.azure and (
-        snapshot.cluster.azure,
-        snapshot.queue,
-        snapshot.nodes,
-        snapshot.prices,
-        _this_month(snapshot),
-    )
 
 
 def _stored(snapshot: Snapshot) -> Built:
@@ -175,7 +166,7 @@ def _stored(snapshot: Snapshot) -> Built:
         return {}
     built = {_COUNTERS[total]: samples for total, samples in costs.counters.items()}
     built[IDLE_COST] = costs.idle
-    if _this_month(snapshot) and costs.month_to_date is not None:
+    if snapshot.read(_this_month) and costs.month_to_date is not None:
         built[MONTH_TO_DATE] = {
             **dict.fromkeys(costs.counters[counter.COST], 0),
             **costs.month_to_date,
@@ -199,13 +190,11 @@ GROUPS = (
             UNPRICED,
             BUDGET,
         ),
-        _live_inputs,
         _live,
     ),
     Group(
         "Azure cost",
         (*_COUNTERS.values(), IDLE_COST, MONTH_TO_DATE),
-        lambda snapshot: (snapshot.cost, _this_month(snapshot)),
         _stored,
         _caught_up,
     ),

@@ -3,11 +3,11 @@
 from collections.abc import Collection, Mapping
 from itertools import product
 
-from hpc_exporter.collection.snapshot import Snapshot, records
 from hpc_exporter.ledger.totals import OWNER, Labels
 from hpc_exporter.metrics.catalog import FAMILIES
 from hpc_exporter.metrics.exposition import Exposition
 from hpc_exporter.metrics.family import Family
+from hpc_exporter.view.snapshot import Snapshot, records
 
 _USUAL_ENDS = ("completed", "failed", "cancelled")
 

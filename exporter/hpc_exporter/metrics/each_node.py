@@ -2,9 +2,9 @@
 
 from hpc_collectors.records import Capacity, Node
 from hpc_exporter.analysis.nodes import in_trouble
-from hpc_exporter.collection.snapshot import Snapshot, records
 from hpc_exporter.ledger.totals import Labels
 from hpc_exporter.metrics.family import Built, Family, Group
+from hpc_exporter.view.snapshot import Snapshot, records
 
 _BY_STATE = ("node", "state")
 _SPLIT = "allocated, idle or unavailable"
@@ -60,4 +60,4 @@ def _each_node(snapshot: Snapshot) -> Built:
     return built
 
 
-GROUPS = (Group("Each node", _FAMILIES, lambda snapshot: snapshot.nodes, _each_node),)
+GROUPS = (Group("Each node", _FAMILIES, _each_node),)

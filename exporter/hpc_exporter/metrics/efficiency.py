@@ -13,9 +13,9 @@ from hpc_exporter.analysis.efficiency import (
     time_use,
 )
 from hpc_exporter.analysis.waste import is_past_grace
-from hpc_exporter.collection.snapshot import Snapshot
 from hpc_exporter.ledger.totals import OWNER
 from hpc_exporter.metrics.family import Built, Family, Group, sums
+from hpc_exporter.view.snapshot import Snapshot
 
 _KNOWN = "running jobs whose use is known"
 _JOB = ("job_id", "user", "queue")
@@ -129,7 +129,6 @@ GROUPS = (
     Group(
         "Efficiency and waste",
         _FAMILIES,
-        lambda s: (s.queue, s.usage, s.gpu_metrics, s.waste_policy),
         _efficiency,
         faults=lambda snapshot: list(snapshot.rule_faults.values()),
     ),

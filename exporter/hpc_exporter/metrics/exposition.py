@@ -1,4 +1,4 @@
-"""The bytes that a scrape returns. Only groups whose inputs have changed are built again."""
+"""The bytes that a scrape returns. A group is built again only when what it read has changed."""
 
 import threading
 import time
@@ -10,9 +10,7 @@ from prometheus_client.samples import Sample
 from hpc_collectors.errors import TooMuch
 from hpc_exporter import __version__, limits
 from hpc_exporter.collection.board import next_health
-from hpc_exporter.collection.collected import Health
-from hpc_exporter.collection.snapshot import Snapshot
-from hpc_exporter.config.schema import Config
+from hpc_exporter.collection.collected import Collected, Health
 from hpc_exporter.ledger.totals import Labels
 from hpc_exporter.metrics import shaping
 from hpc_exporter.metrics.catalog import FAMILIES, GROUPS
@@ -21,6 +19,7 @@ from hpc_exporter.metrics.compressed import Piece
 from hpc_exporter.metrics.family import Family, Group, Samples
 from hpc_exporter.metrics.health import BUILD_INFO, COLLECTOR_HEALTH, RELOADED
 from hpc_exporter.metrics.series import Series, header
+from hpc_exporter.view.snapshot import Answers, Snapshot, still_hold
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -36,7 +35,7 @@ class Exposition:
         self._assembling = threading.Lock()
         self._assemble()
 
-    def update(self, snapshots: Sequence[Snapshot]) -> list[Snapshot]:
+    def update(self, snapshots: Sequence[Collected]) -> list[Snapshot]:
         """Shows these clusters and no others; see `update_cluster`."""
         self.set_clusters([snapshot.cluster.name for snapshot in snapshots])
         return [self.update_cluster(snapshot) for snapshot in snapshots]
@@ -49,13 +48,13 @@ class Exposition:
         self._own.show(RELOADED, (), {(): worked})
         self._assemble()
 
-    def update_cluster(self, snapshot: Snapshot) -> Snapshot:
+    def update_cluster(self, snapshot: Collected) -> Snapshot:
         """Returns the snapshot with the health of the rendering and of the rules added."""
         if cluster := self._clusters.get(snapshot.cluster.name):
             snapshot, changed = cluster.update(snapshot)
             if changed:
                 self._assemble()
-        return snapshot
+        return Snapshot.of(snapshot)
 
     def shown(self, family: Family, cluster: str) -> Iterator[Sample]:
         if (found := self._clusters.get(cluster)) and (series := found.series.get(family)):
@@ -91,23 +90,23 @@ class _ClusterSeries:
     def __init__(self, name: str) -> None:
         self.series: dict[Family, Series] = {}
         self._name = name
-        self._config: Config | None = None
-        self._inputs: dict[Group, object] = {}
+        self._config: object = None
+        self._answers: dict[Group, Answers] = {}
         self._new_series: dict[Group, shaping.NewSeries] = {}
         self._faults: dict[Group, Exception] = {}
         self._health: dict[str, Health] = {}
 
-    def update(self, snapshot: Snapshot) -> tuple[Snapshot, bool]:
-        if snapshot.config != self._config:  # as after a restart
-            self._config, self._inputs, self._new_series = snapshot.config, {}, {}
-        before, changed = dict(self._inputs), False
+    def update(self, latest: Collected) -> tuple[Collected, bool]:
+        if (config := (latest.config, latest.cluster)) != self._config:  # as after a restart
+            self._config, self._answers, self._new_series = config, {}, {}
+        before, changed = dict(self._answers), False
         for group in GROUPS:
             if group is not COLLECTOR_HEALTH:
-                changed |= self._update_group(group, snapshot)
-        if self._inputs != before:
+                changed |= self._update_group(group, latest)
+        if self._answers != before:
             self._note_faults("metrics", list(self._faults.values()))
-        snapshot = replace(snapshot, health={**snapshot.health, **self._health})
-        return snapshot, self._update_group(COLLECTOR_HEALTH, snapshot) or changed
+        latest = replace(latest, health={**latest.health, **self._health})
+        return latest, self._update_group(COLLECTOR_HEALTH, latest) or changed
 
     def show(self, family: Family, labels: Labels, samples: Samples) -> bool:
         before = self.series.get(family)
@@ -117,19 +116,18 @@ class _ClusterSeries:
         self.series[family] = series
         return changed or (is_new and before is not None)
 
-    def _update_group(self, group: Group, snapshot: Snapshot) -> bool:
+    def _update_group(self, group: Group, latest: Collected) -> bool:
         """A group that cannot be built is withdrawn, and no other with it."""
-        inputs: object = None
+        snapshot, new_series = Snapshot.of(latest), self._new_series.get(group)
+        is_due = new_series is not None and new_series.next_release <= time.monotonic()
         try:
-            inputs, new_series = group.inputs(snapshot), self._new_series.get(group)
-            is_due = new_series is not None and new_series.next_release <= time.monotonic()
-            if group in self._inputs and self._inputs[group] == inputs and not is_due:
+            if group in self._answers and still_hold(self._answers[group], latest) and not is_due:
                 return False
-            self._inputs[group] = inputs
+            self._answers[group] = snapshot.answers
             self._faults.pop(group, None)
             return self._build(group, snapshot)
         except Exception as error:
-            self._inputs[group], self._faults[group] = inputs, error
+            self._faults[group] = error
             for family in group.families:
                 self.series.pop(family, None)
             return True

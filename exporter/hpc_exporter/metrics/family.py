@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from hpc_exporter.collection.snapshot import Snapshot
 from hpc_exporter.ledger.totals import Labels
+from hpc_exporter.view.snapshot import Snapshot
 
 Samples = Mapping[Labels, float]
 
@@ -27,11 +27,10 @@ Built = Mapping[Family, Samples]
 
 @dataclass(frozen=True, eq=False)
 class Group:
-    """Families that are built together, again whenever `inputs` gives something else."""
+    """Families that are built together, again whenever something that they read has changed."""
 
     title: str
     families: tuple[Family, ...]
-    inputs: Callable[[Snapshot], object]
     build: Callable[[Snapshot], Built]
     # For stored counters: whether the past is all in, so that a series that appears later is new.
     caught_up: Callable[[Snapshot], bool] | None = None

@@ -1,9 +1,9 @@
 """The ledger's counters of finished jobs."""
 
 from hpc_collectors import spans
-from hpc_exporter.collection.snapshot import Snapshot
 from hpc_exporter.ledger import finished
 from hpc_exporter.metrics.family import Built, Family, Group
+from hpc_exporter.view.snapshot import Snapshot
 
 _KNOWN = "finished jobs whose use is known"
 _COUNTERS = {
@@ -48,9 +48,8 @@ GROUPS = (
     Group(
         "Finished jobs",
         tuple(_FAMILIES.values()),
-        lambda snapshot: snapshot.ledger,
         _finished,
         caught_up=lambda snapshot: snapshot.ledger is not None and snapshot.ledger.caught_up,
     ),
-    Group("Finished jobs", (BEHIND,), lambda snapshot: snapshot.runs, _behind),
+    Group("Finished jobs", (BEHIND,), _behind),
 )

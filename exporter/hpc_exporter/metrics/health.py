@@ -1,10 +1,11 @@
 """The health of the scheduler and of our own collectors."""
 
 from collections.abc import Mapping
+from operator import attrgetter
 
 from hpc_collectors.registry import SCHEDULERS
-from hpc_exporter.collection.snapshot import Snapshot
 from hpc_exporter.metrics.family import Built, Family, Group, Samples, sums
+from hpc_exporter.view.snapshot import Snapshot
 
 _COLLECTOR = ("collector",)
 
@@ -57,9 +58,12 @@ def _scheduler(snapshot: Snapshot) -> Built:
     }
 
 
+_health = attrgetter("health")
+
+
 def _collectors(snapshot: Snapshot) -> Built:
     built = {family: sums() for family in _COLLECTORS}
-    for name, health in sorted(snapshot.health.items()):
+    for name, health in sorted(snapshot.read(_health).items()):
         built[UP][(name,)] = health.up
         built[DURATION][(name,)] = round(health.duration, 4)
         built[ERRORS][(name,)] = health.errors
@@ -70,8 +74,8 @@ def _collectors(snapshot: Snapshot) -> Built:
     return built
 
 
-COLLECTOR_HEALTH = Group("The exporter", _COLLECTORS, lambda s: s.health, _collectors)
+COLLECTOR_HEALTH = Group("The exporter", _COLLECTORS, _collectors)
 GROUPS = (
-    Group("Scheduler", (INFO, *_STATISTICS.values()), lambda s: (s.info, s.controller), _scheduler),
+    Group("Scheduler", (INFO, *_STATISTICS.values()), _scheduler),
     COLLECTOR_HEALTH,
 )

@@ -2,11 +2,11 @@
 
 from hpc_collectors.records import ACTIVE_STATES
 from hpc_exporter.analysis.efficiency import time_left
-from hpc_exporter.analysis.leaderboard import top_of_hour
+from hpc_exporter.analysis.leaderboard import leaderboard
 from hpc_exporter.analysis.users import best_factors
-from hpc_exporter.collection.snapshot import Snapshot, records
 from hpc_exporter.ledger.totals import OWNER, Labels
 from hpc_exporter.metrics.family import Built, Family, Group, sums
+from hpc_exporter.view.snapshot import Snapshot, records
 
 _BY_STATE = (*OWNER, "state")
 _HELD = "allocated to active jobs, or requested by waiting ones"
@@ -97,6 +97,13 @@ def _jobs(snapshot: Snapshot) -> Built:
     }
 
 
+def _leaderboard(snapshot: Snapshot) -> Built:
+    if snapshot.queue is None:  # ended jobs alone would pass for all of them
+        return {}
+    ended = records(snapshot.history)
+    return {LEADERBOARD: leaderboard(snapshot.queue.records, ended, snapshot.hour)}
+
+
 def _shares(snapshot: Snapshot) -> Built:
     shares = records(snapshot.fairshare)
     return {
@@ -109,14 +116,8 @@ GROUPS = (
     Group(
         "Active jobs",
         (JOBS, CPUS, MEMORY, NODES, GPUS, QUEUE_JOBS, PENDING, OLDEST, RESERVED, KARMA),
-        lambda snapshot: (snapshot.queue, snapshot.known_queues),
         _jobs,
     ),
-    Group(
-        "Users",
-        (LEADERBOARD,),
-        lambda snapshot: (snapshot.queue, snapshot.history, top_of_hour(snapshot.now)),
-        lambda snapshot: {LEADERBOARD: snapshot.leaderboard},
-    ),
-    Group("Users", (FAIRSHARE, ASSOCIATION_FAIRSHARE), lambda s: s.fairshare, _shares),
+    Group("Users", (LEADERBOARD,), _leaderboard),
+    Group("Users", (FAIRSHARE, ASSOCIATION_FAIRSHARE), _shares),
 )

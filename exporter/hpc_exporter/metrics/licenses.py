@@ -1,7 +1,7 @@
 """The seats of each licence, and the demand that waits for them."""
 
-from hpc_exporter.collection.snapshot import Snapshot, records
 from hpc_exporter.metrics.family import Built, Family, Group, sums
+from hpc_exporter.view.snapshot import Snapshot, records
 
 SEATS = Family(
     "hpc_licenses",
@@ -26,4 +26,4 @@ def _licenses(snapshot: Snapshot) -> Built:
     return {SEATS: seats, WANTED: wanted}
 
 
-GROUPS = (Group("Licences", (SEATS, WANTED), lambda s: (s.licenses, s.queue), _licenses),)
+GROUPS = (Group("Licences", (SEATS, WANTED), _licenses),)

@@ -1,9 +1,9 @@
 """The capacity of the nodes, in all and per queue."""
 
 from hpc_collectors.records import NODE_STATES, Capacity
-from hpc_exporter.collection.snapshot import Snapshot
 from hpc_exporter.ledger.totals import Labels
 from hpc_exporter.metrics.family import Built, Family, Group, sums
+from hpc_exporter.view.snapshot import Snapshot
 
 _SPLIT = "allocated, idle or unavailable"
 _OVERLAP = "queues may share nodes"
@@ -71,4 +71,4 @@ def _nodes(snapshot: Snapshot) -> Built:
     return built
 
 
-GROUPS = (Group("Nodes", _FAMILIES, lambda snapshot: snapshot.nodes, _nodes),)
+GROUPS = (Group("Nodes", _FAMILIES, _nodes),)

@@ -1,8 +1,8 @@
 """The state and memory of each queue, and active jobs by queue, QOS and type."""
 
 from hpc_collectors.records import Capacity
-from hpc_exporter.collection.snapshot import Snapshot, records
 from hpc_exporter.metrics.family import Built, Family, Group, sums
+from hpc_exporter.view.snapshot import Snapshot, records
 
 STATE = Family(
     "hpc_queue_state",
@@ -61,7 +61,7 @@ def _jobs(snapshot: Snapshot) -> Built:
 
 _TITLE = "Queues, QOS and job types"
 GROUPS = (
-    Group(_TITLE, (STATE,), lambda snapshot: snapshot.queue_states, _states),
-    Group(_TITLE, (MEMORY,), lambda snapshot: snapshot.nodes, _memory),
-    Group(_TITLE, (CANDIDATES, QOS_JOBS, TYPE_JOBS), lambda s: (s.queue, s.known_queues), _jobs),
+    Group(_TITLE, (STATE,), _states),
+    Group(_TITLE, (MEMORY,), _memory),
+    Group(_TITLE, (CANDIDATES, QOS_JOBS, TYPE_JOBS), _jobs),
 )

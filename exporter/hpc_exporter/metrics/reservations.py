@@ -3,9 +3,10 @@
 from collections import Counter
 
 from hpc_collectors.policies import Reservation
-from hpc_exporter.collection.snapshot import Snapshot, records
+from hpc_exporter.collection.collected import Collected
 from hpc_exporter.ledger.totals import Labels
 from hpc_exporter.metrics.family import Built, Family, Group
+from hpc_exporter.view.snapshot import Snapshot, records
 
 _BY_KIND = ("reservation", "kind")
 
@@ -26,7 +27,7 @@ CPUS = Family(
 )
 
 
-def _active(snapshot: Snapshot) -> list[Reservation]:
+def _active(snapshot: Collected) -> list[Reservation]:
     return [
         reservation
         for reservation in records(snapshot.reservations)
@@ -45,7 +46,7 @@ def _spans(snapshot: Snapshot) -> Built:
 
 
 def _use(snapshot: Snapshot) -> Built:
-    sizes = {r.name: r.cpus for r in _active(snapshot) if r.cpus}
+    sizes = {r.name: r.cpus for r in snapshot.read(_active) if r.cpus}
     if snapshot.queue is None or not sizes:
         return {}
     allocated: Counter[str] = Counter()
@@ -61,6 +62,6 @@ def _use(snapshot: Snapshot) -> Built:
 
 
 GROUPS = (
-    Group("Reservations", (START, END, NODES), lambda snapshot: snapshot.reservations, _spans),
-    Group("Reservations", (CPUS,), lambda snapshot: (_active(snapshot), snapshot.queue), _use),
+    Group("Reservations", (START, END, NODES), _spans),
+    Group("Reservations", (CPUS,), _use),
 )

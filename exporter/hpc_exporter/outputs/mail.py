@@ -9,7 +9,6 @@ from hpc_collectors import spans
 from hpc_collectors.records import Selection
 from hpc_exporter.analysis.review import Review, review
 from hpc_exporter.analysis.waste import all_rules
-from hpc_exporter.collection.snapshot import Snapshot
 from hpc_exporter.config.mail import Mail
 from hpc_exporter.config.strict_yaml import ConfigError, not_one_of
 from hpc_exporter.ledger import notices, progress, runs
@@ -21,6 +20,7 @@ from hpc_exporter.outputs.mail_digest import worst_wasters
 from hpc_exporter.outputs.mail_items import Item, day_text
 from hpc_exporter.outputs.mail_message import check_digest_address
 from hpc_exporter.outputs.mail_transport import MailError
+from hpc_exporter.view.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from hpc_exporter.analysis.review import Review, Wasted
 from hpc_exporter.outputs.mail_items import Item, day_text
 from hpc_exporter.outputs.mail_templates import ShownCluster, ShownWaster
-from hpc_exporter.text import amount_text, printable
+from hpc_exporter.render.text import amount_text, printable
 
 _TOP = 10  # by service units, and as many again by GPU hours
 

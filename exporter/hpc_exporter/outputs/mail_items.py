@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from hpc_exporter.analysis.waste import Finding
 from hpc_exporter.ledger.notices import Notice
-from hpc_exporter.text import count_text, printable
+from hpc_exporter.render.text import count_text, printable
 
 
 class Item(NamedTuple):

@@ -13,7 +13,7 @@ from hpc_exporter.outputs import mail_templates
 from hpc_exporter.outputs.mail_items import Item
 from hpc_exporter.outputs.mail_templates import Letter, ShownCluster, ShownFinding, Text
 from hpc_exporter.outputs.mail_transport import MailError, addresses
-from hpc_exporter.text import printable
+from hpc_exporter.render.text import printable
 
 # Nothing that a mail system reads as a second address, a route, a file, a pipe or an option.
 _MAILBOX = re.compile(r"\w[\w+-]*(\.[\w+-]+)*", re.ASCII)

@@ -13,7 +13,7 @@ from hpc_exporter.analysis.waste import all_rules
 from hpc_exporter.config.mail import Mail
 from hpc_exporter.config.strict_yaml import ConfigError, not_one_of
 from hpc_exporter.outputs.mail_transport import MailError
-from hpc_exporter.text import wrapped
+from hpc_exporter.render.text import wrapped
 
 _OURS = Path(__file__).with_name("templates")
 _SUFFIX = ".j2"

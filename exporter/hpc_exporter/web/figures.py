@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from hpc_collectors.records import WAITING_STATES
-from hpc_exporter.collection.snapshot import Snapshot, records
 from hpc_exporter.config.azure import MADE_UP_REGION
 from hpc_exporter.metrics import azure, efficiency, finished, jobs, nodes
 from hpc_exporter.metrics.exposition import Exposition
 from hpc_exporter.metrics.family import Family
+from hpc_exporter.view.snapshot import Snapshot, records
 
 _TOP = 6
 _WASTED_UNITS = efficiency.UNITS[2]

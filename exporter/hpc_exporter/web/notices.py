@@ -7,8 +7,8 @@ from typing import NamedTuple
 from hpc_collectors.policies import Limit, QueueState
 from hpc_collectors.records import Node
 from hpc_exporter.analysis.nodes import folded, grouped, in_trouble
-from hpc_exporter.collection.snapshot import records
 from hpc_exporter.metrics import licenses, reservations
+from hpc_exporter.view.snapshot import records
 from hpc_exporter.web.figures import Figures
 
 _NEARLY_SPENT = 0.9

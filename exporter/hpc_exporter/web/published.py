@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from hpc_exporter.collection.snapshot import Snapshot
 from hpc_exporter.metrics.exposition import Body, Exposition
+from hpc_exporter.view.snapshot import Snapshot
 
 
 class Published(NamedTuple):

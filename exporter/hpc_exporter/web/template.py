@@ -5,7 +5,7 @@ import time
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from hpc_exporter import __version__
-from hpc_exporter.text import printable
+from hpc_exporter.render.text import printable
 from hpc_exporter.web.figures import Figures
 from hpc_exporter.web.notices import Notices
 from hpc_exporter.web.published import Published

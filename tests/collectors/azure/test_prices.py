@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from hpc_collectors.azure.prices import MAX_PAGES, Price, RetailPrices, Throttled, parse_rows, pick
 from hpc_collectors.azure.vm import Vm
-from hpc_collectors.azure.web import Reply, Unreachable, Web
 from hpc_collectors.errors import CollectionError
+from hpc_collectors.http_client import Reply, Unreachable, Web
 from tests.support.azure import F2, F2_SPOT, HB, MockAzure, decoys, row
 from tests.support.program import free_port
 from tests.support.replay import SHARED_SAMPLES, needs_shared_samples

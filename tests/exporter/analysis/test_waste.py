@@ -9,9 +9,9 @@ from hpc_collectors.registry import SCHEDULERS
 from hpc_collectors.units import parse_size
 from hpc_exporter.analysis import waste
 from hpc_exporter.analysis.waste import Policy, Verdict, findings
-from hpc_exporter.collection.snapshot import Snapshot
 from hpc_exporter.config.schema import ClusterConfig, Config
 from hpc_exporter.config.waste import Ignore, Queue, Waste
+from hpc_exporter.view.snapshot import Snapshot
 from tests.support.jobs import GIB, HOUR, running, snapshot_of
 
 MIB = 1 << 20

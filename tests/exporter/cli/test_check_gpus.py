@@ -7,9 +7,9 @@ from hpc_collectors.pbs.settings import PbsSettings
 from hpc_collectors.records import Listing, Usage
 from hpc_exporter.cli.check_gpus import gpu_sources
 from hpc_exporter.collection.gpu_metrics import MeasuredGpus
-from hpc_exporter.collection.snapshot import Snapshot
 from hpc_exporter.config.gpu_metrics import GpuMetrics
 from hpc_exporter.config.schema import ClusterConfig, Config
+from hpc_exporter.view.snapshot import Snapshot
 from tests.support.jobs import finished, running, scheduler_with
 
 GPU = (("", 1),)

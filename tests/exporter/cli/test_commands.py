@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from hpc_collectors.azure.web import Unreachable
+from hpc_collectors.http_client import Unreachable
 from hpc_collectors.slurm import squeue
 from hpc_exporter import __version__
 from hpc_exporter.cli import check

@@ -10,9 +10,9 @@ from hpc_collectors.records import Capacity, Listing, Node
 from hpc_collectors.slurm.hostlist import parse_hosts
 from hpc_exporter.analysis.nodes import folded
 from hpc_exporter.cli import nodes
-from hpc_exporter.collection.snapshot import Snapshot
 from hpc_exporter.config.schema import ClusterConfig, Config
 from hpc_exporter.config.strict_yaml import ConfigError
+from hpc_exporter.view.snapshot import Snapshot
 from tests.support.jobs import GIB
 
 NOON = 1798200000

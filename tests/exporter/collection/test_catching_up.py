@@ -115,7 +115,7 @@ def test_a_slow_rereading_keeps_no_new_job_waiting(site, monkeypatch):
         site.jobs.append(run(f"new{number}", site.now + 30, user="new"))
         snapshot = site.poll(after=60)
         assert sum(n for key, n in site.totals().items() if key[0] == "new") == number + 1
-        assert snapshot.leaderboard["new", "completed"] == number + 1
+        assert sum(job.user == "new" for job in snapshot.history.records) == number + 1
     assert site.count() == len(site.jobs)
 
 

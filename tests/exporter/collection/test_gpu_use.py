@@ -8,12 +8,13 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from hpc_collectors.azure.web import Reply, Web
+from hpc_collectors.http_client import Reply, Web
 from hpc_collectors.records import Listing, Selection, Usage
 from hpc_exporter.collection.cluster import Cluster
 from hpc_exporter.collection.gpu_use import with_stored_mean
 from hpc_exporter.config.gpu_metrics import GpuMetrics
 from hpc_exporter.ledger import finished, runs
+from hpc_exporter.view.snapshot import Snapshot
 from tests.support import history
 from tests.support.history import DAY, HOUR, NOW, Site, run
 
@@ -97,7 +98,8 @@ def test_a_command_that_stores_nothing_starts_from_the_daemons_polls(site):
     before = site.ledger.path.read_bytes()
     with site.clock():
         once = Cluster(site.config, site.settings, lambda *_: None).collect_once(["queue", "usage"])
-    assert once.running[0].gpu_used == 900 and site.ledger.path.read_bytes() == before
+    assert Snapshot.of(once).running[0].gpu_used == 900
+    assert site.ledger.path.read_bytes() == before
 
 
 def test_the_sstat_budget_goes_to_the_jobs_that_cost_most(site):

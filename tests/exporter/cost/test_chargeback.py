@@ -14,10 +14,10 @@ from hpc_exporter.config.azure import Azure, PartitionVm, Rate
 from hpc_exporter.config.schema import ClusterConfig
 from hpc_exporter.config.values import Size
 from hpc_exporter.cost.advice import cost_advice
-from hpc_exporter.cost_report.jobs import write_jobs
-from hpc_exporter.cost_report.pricer import Pricer
-from hpc_exporter.cost_report.run_cost import RunCosts
 from hpc_exporter.ledger.store import Ledger
+from hpc_exporter.reports.cost.jobs import write_jobs
+from hpc_exporter.reports.cost.pricer import Pricer
+from hpc_exporter.reports.cost.run_cost import RunCosts
 from tests.support import history
 from tests.support.azure import comment, read_csv
 from tests.support.history import HOUR, NOW, run

@@ -11,11 +11,11 @@ from hpc_collectors.registry import SCHEDULERS
 from hpc_collectors.slurm.scheduler import Slurm
 from hpc_exporter.analysis import waste
 from hpc_exporter.collection.cluster import Cluster
-from hpc_exporter.collection.snapshot import Snapshot
 from hpc_exporter.config.schema import ClusterConfig, Config
 from hpc_exporter.config.waste import Waste
 from hpc_exporter.ledger.finished import Tally
 from hpc_exporter.metrics.exposition import Exposition
+from hpc_exporter.view.snapshot import Snapshot
 from tests.support.history import azure_at
 from tests.support.jobs import running, snapshot_of
 from tests.support.scrape import Scrape

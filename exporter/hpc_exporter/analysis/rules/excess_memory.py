@@ -7,7 +7,7 @@ from hpc_collectors.records import Job, Request
 from hpc_exporter.analysis.rules.rule import Policy, Rule, Verdict
 from hpc_exporter.analysis.sizing import GIB, HEADROOM, MIB, WELL_USED_MEMORY
 from hpc_exporter.config.waste import ExcessMemory
-from hpc_exporter.text import count_text, size_text, whole_size_text
+from hpc_exporter.render.text import count_text, size_text, whole_size_text
 
 
 def _judge(tasks: Sequence[Job], limits: ExcessMemory, policy: Policy) -> Verdict | None:

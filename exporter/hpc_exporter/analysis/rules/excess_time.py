@@ -7,7 +7,7 @@ from hpc_exporter.analysis.efficiency import units_per_hour
 from hpc_exporter.analysis.rules.rule import Policy, Rule, Verdict
 from hpc_exporter.analysis.sizing import AFTER_HITTING_A_LIMIT, HEADROOM, in_words, time_to_ask
 from hpc_exporter.config.waste import ExcessTime
-from hpc_exporter.text import amount_text, count_text, duration_text
+from hpc_exporter.render.text import amount_text, count_text, duration_text
 
 
 @dataclass(slots=True)

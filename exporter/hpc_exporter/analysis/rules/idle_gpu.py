@@ -6,7 +6,7 @@ from hpc_collectors.records import Job, Request
 from hpc_exporter.analysis.efficiency import elapsed_at_sample, gpu_count, gpu_idle_for
 from hpc_exporter.analysis.rules.rule import Policy, Rule, Verdict
 from hpc_exporter.config.waste import IdleGpu
-from hpc_exporter.text import amount_text, count_text, duration_text
+from hpc_exporter.render.text import amount_text, count_text, duration_text
 
 
 def _judge(tasks: Sequence[Job], limits: IdleGpu, policy: Policy) -> Verdict | None:

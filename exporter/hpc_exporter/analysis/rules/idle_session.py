@@ -14,7 +14,7 @@ from hpc_exporter.analysis.efficiency import (
 )
 from hpc_exporter.analysis.rules.rule import Policy, Rule, Verdict
 from hpc_exporter.config.waste import IdleSession
-from hpc_exporter.text import amount_text, count_text, duration_text
+from hpc_exporter.render.text import amount_text, count_text, duration_text
 
 
 def _judge(tasks: Sequence[Job], limits: IdleSession, policy: Policy) -> Verdict | None:

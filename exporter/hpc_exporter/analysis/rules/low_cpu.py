@@ -18,7 +18,7 @@ from hpc_exporter.analysis.efficiency import (
 from hpc_exporter.analysis.rules.rule import Policy, Rule, Verdict, subject
 from hpc_exporter.analysis.sizing import fewer_cpus
 from hpc_exporter.config.waste import LowCpu
-from hpc_exporter.text import amount_text, count_text
+from hpc_exporter.render.text import amount_text, count_text
 
 _STUCK_BELOW_CPUS = 0.05
 

@@ -14,7 +14,7 @@ from hpc_exporter.analysis.efficiency import (
 )
 from hpc_exporter.analysis.rules.rule import Policy, Rule, Verdict, subject
 from hpc_exporter.config.waste import LowGpu
-from hpc_exporter.text import amount_text, count_text
+from hpc_exporter.render.text import amount_text, count_text
 
 
 @dataclass(slots=True)

@@ -8,7 +8,7 @@ from hpc_exporter.analysis.efficiency import service_units
 from hpc_exporter.analysis.rules.rule import Policy, Rule, Verdict
 from hpc_exporter.analysis.sizing import AFTER_HITTING_A_LIMIT, in_words, memory_to_ask, time_to_ask
 from hpc_exporter.config.waste import RepeatedFailures
-from hpc_exporter.text import amount_text, count_text
+from hpc_exporter.render.text import amount_text, count_text
 
 _WORDS = {
     "failed": "ended with an error",

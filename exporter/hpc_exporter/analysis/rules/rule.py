@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from hpc_collectors.records import Job, Node, Request
-from hpc_exporter.analysis.node_sizes import sizes_of_hosts
+from hpc_exporter.analysis.node_resources import sizes_of_hosts
 from hpc_exporter.config.waste import Queue, Waste
 
 Thresholds = TypeVar("Thresholds")

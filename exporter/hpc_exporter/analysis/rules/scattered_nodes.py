@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from hpc_collectors.records import Job, Request
 from hpc_exporter.analysis.efficiency import gpu_count, hours_at_limit
-from hpc_exporter.analysis.node_sizes import sizes_of_hosts
+from hpc_exporter.analysis.node_resources import sizes_of_hosts
 from hpc_exporter.analysis.rules.rule import Policy, Rule, Verdict
 from hpc_exporter.config.waste import ScatteredNodes
-from hpc_exporter.text import amount_text, count_text
+from hpc_exporter.render.text import amount_text, count_text
 
 
 def _judge(tasks: Sequence[Job], limits: ScatteredNodes, policy: Policy) -> Verdict | None:

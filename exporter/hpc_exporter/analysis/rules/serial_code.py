@@ -7,7 +7,7 @@ from hpc_exporter.analysis.efficiency import busy_cpus, is_gpu_job, judged_cpus,
 from hpc_exporter.analysis.rules.rule import Policy, Rule, Verdict
 from hpc_exporter.analysis.sizing import ONE_CPU, fewer_cpus
 from hpc_exporter.config.waste import SerialCode
-from hpc_exporter.text import amount_text, count_text
+from hpc_exporter.render.text import amount_text, count_text
 
 _LEAST_SECONDS = 60  # times come in whole seconds, which blurs the ratio of a shorter run
 

@@ -12,11 +12,11 @@ from hpc_exporter.analysis.efficiency import (
     judged_cpus,
     memory_use,
 )
-from hpc_exporter.analysis.node_sizes import node_size
+from hpc_exporter.analysis.node_resources import node_size
 from hpc_exporter.analysis.rules.rule import Policy, Rule, Verdict
 from hpc_exporter.analysis.sizing import HEADROOM, MIB, WELL_USED_MEMORY, in_words
 from hpc_exporter.config.waste import StrandedGpus
-from hpc_exporter.text import amount_text, count_text, size_text
+from hpc_exporter.render.text import amount_text, count_text, size_text
 
 
 class _Shortage(NamedTuple):

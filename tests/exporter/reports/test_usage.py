@@ -23,8 +23,8 @@ from hpc_exporter.config.schema import ClusterConfig, Config, UnitPrice
 from hpc_exporter.config.waste import Queue
 from hpc_exporter.ledger import capacity
 from hpc_exporter.ledger.capacity import Resources
-from hpc_exporter.usage_report.sums import Figures, Sums
-from hpc_exporter.usage_report.tally import Stretch, Tally
+from hpc_exporter.reports.usage.sums import Figures, Sums
+from hpc_exporter.reports.usage.tally import Stretch, Tally
 from tests.support import history
 from tests.support.history import DAY, HOUR, NOW, Site, azure_at
 from tests.support.replay import FIXTURES

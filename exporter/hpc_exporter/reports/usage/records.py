@@ -8,10 +8,9 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any, TextIO
 
-from hpc_exporter.cost_report.csv_file import as_text
-from hpc_exporter.text import printable
-from hpc_exporter.usage_report.report import Report
-from hpc_exporter.usage_report.sums import Figures
+from hpc_exporter.render.text import as_text, printable
+from hpc_exporter.reports.usage.report import Report
+from hpc_exporter.reports.usage.sums import Figures
 
 _PLACES = 6  # a second of one CPU still shows
 

@@ -17,14 +17,14 @@ from hpc_collectors.spans import Span
 from hpc_exporter.collection.cluster import Cluster
 from hpc_exporter.collection.run_reader import Gap
 from hpc_exporter.config.schema import ClusterConfig
-from hpc_exporter.cost_report.run_cost import RunCosts
 from hpc_exporter.ledger import capacity
 from hpc_exporter.ledger.capacity import Resources, Watched
 from hpc_exporter.ledger.store import Ledger, LedgerError
-from hpc_exporter.text import count_text
-from hpc_exporter.usage_report.running import started_jobs, with_running
-from hpc_exporter.usage_report.sums import Figures, Sums, ratio
-from hpc_exporter.usage_report.tally import PERIODS, Names, Stretch, Tally
+from hpc_exporter.render.text import count_text
+from hpc_exporter.reports.cost.run_cost import RunCosts
+from hpc_exporter.reports.usage.running import started_jobs, with_running
+from hpc_exporter.reports.usage.sums import Figures, Sums, ratio
+from hpc_exporter.reports.usage.tally import PERIODS, Names, Stretch, Tally
 
 log = logging.getLogger(__name__)
 

@@ -22,15 +22,15 @@ from hpc_exporter.cli.options import time_span
 from hpc_exporter.config.azure import Azure
 from hpc_exporter.config.schema import ClusterConfig
 from hpc_exporter.config.strict_yaml import ConfigError
-from hpc_exporter.cost_report.jobs import write_jobs
-from hpc_exporter.cost_report.partitions import write_partitions
-from hpc_exporter.cost_report.pricer import Pricer
-from hpc_exporter.cost_report.summary import summarize
 from hpc_exporter.demo import azure as demo
 from hpc_exporter.demo.slurm import SimulatedSlurm
 from hpc_exporter.demo.world import World
 from hpc_exporter.ledger.prices import Sighting, StoredPrices
 from hpc_exporter.ledger.store import Ledger
+from hpc_exporter.reports.cost.jobs import write_jobs
+from hpc_exporter.reports.cost.partitions import write_partitions
+from hpc_exporter.reports.cost.pricer import Pricer
+from hpc_exporter.reports.cost.summary import summarize
 from tests.support.azure import F2, HB, comment, read_csv, usage
 from tests.support.replay import SHARED_SAMPLES, needs_shared_samples
 from tests.support.slurm import add_table

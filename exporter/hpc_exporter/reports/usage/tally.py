@@ -9,7 +9,7 @@ from typing import NamedTuple
 from hpc_collectors.records import Job
 from hpc_exporter.analysis.efficiency import cpu_use, gpu_count, gpu_use, units_per_hour
 from hpc_exporter.config.schema import ClusterConfig
-from hpc_exporter.usage_report.sums import Sums
+from hpc_exporter.reports.usage.sums import Sums
 
 OWNERS = ("user", "account", "queue", "qos")
 PERIODS = ("day", "month")

@@ -11,6 +11,7 @@ from typing import TextIO
 from hpc_collectors.azure.prices import Price
 from hpc_collectors.azure.vm import Vm
 from hpc_exporter.outputs.files import whole_file
+from hpc_exporter.render.text import as_text
 
 PRICE_COLUMNS = ("sku_name", "region", "spot", "meter", "meterid", "metercat", "rate", "currency")
 
@@ -18,7 +19,6 @@ Cells = Sequence[object]
 
 LINE_END = "\r\n"
 
-_FORMULA_SIGNS = ("=", "+", "-", "@")
 _MAY_BE_FORMULA = re.compile(r",[\s=+@-]")
 
 
@@ -46,11 +46,6 @@ def leading_texts(cells: Sequence[str]) -> str:
     if needs_quotes or _MAY_BE_FORMULA.search("," + line):
         return joined((*map(as_text, cells), ""))
     return line
-
-
-def as_text(cell: str) -> str:
-    """An apostrophe keeps a spreadsheet from taking the cell for a formula."""
-    return f"'{cell}" if cell.lstrip().startswith(_FORMULA_SIGNS) else cell
 
 
 def price_cells(vm: Vm, price: Price, currency: str) -> Cells:

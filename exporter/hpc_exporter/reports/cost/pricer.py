@@ -7,18 +7,18 @@ from contextlib import contextmanager, suppress
 
 from hpc_collectors.azure.prices import Throttled
 from hpc_collectors.azure.vm import Vm
-from hpc_collectors.azure.web import Unreachable
 from hpc_collectors.errors import CollectionError
+from hpc_collectors.http_client import Unreachable
 from hpc_collectors.records import Job, Node
 from hpc_exporter.config.azure import Azure
 from hpc_exporter.config.schema import ClusterConfig
 from hpc_exporter.cost.crowding import highest
-from hpc_exporter.cost.node_sizes import NodeSizes
 from hpc_exporter.cost.placement import Placement, place
 from hpc_exporter.cost.price_list import PriceList
 from hpc_exporter.cost.rates import Terms, Timeline
 from hpc_exporter.cost.shares import Shares
 from hpc_exporter.cost.survey import Survey
+from hpc_exporter.cost.vm_sizes import VmSizes
 from hpc_exporter.ledger.fleet import Fleet, Overload, RulePeriod
 from hpc_exporter.ledger.prices import RatePeriod
 from hpc_exporter.ledger.store import Ledger, LedgerError
@@ -38,7 +38,7 @@ class Pricer:
         self._settled: dict[Vm, list[RatePeriod]] = {}
         self._timelines: dict[Vm, Timeline | None] = {}
         self._given_up = False
-        self.sizes = NodeSizes()
+        self.sizes = VmSizes()
         self._rules: list[RulePeriod] = []
         self._overloads: dict[str, list[Overload]] = {}
         try:
@@ -46,7 +46,7 @@ class Pricer:
                 self._list.load(db)
                 self._settled = self._list.stored.settled(db)
                 fleet = Fleet(cluster.name)
-                self.sizes = NodeSizes(fleet.sizes(db))
+                self.sizes = VmSizes(fleet.sizes(db))
                 self._rules, self._overloads = fleet.rules(db), fleet.overloads(db)
         except LedgerError as error:
             log.warning("earlier prices are unknown, so today's are used: %s", error)

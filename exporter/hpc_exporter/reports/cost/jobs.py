@@ -12,7 +12,8 @@ from hpc_collectors.azure.vm import Vm
 from hpc_collectors.records import Job, Node, Selection
 from hpc_collectors.slurm.report import TIME_FIELDS
 from hpc_exporter.cost.placement import NO_PRICE, Placement, billed_span
-from hpc_exporter.cost_report.csv_file import (
+from hpc_exporter.ledger.runs import job_of, record_of
+from hpc_exporter.reports.cost.csv_file import (
     LINE_END,
     PRICE_COLUMNS,
     csv_file,
@@ -20,9 +21,8 @@ from hpc_exporter.cost_report.csv_file import (
     leading_texts,
     price_cells,
 )
-from hpc_exporter.cost_report.pricer import Pricer
-from hpc_exporter.cost_report.spool import PlacedRun, spooled
-from hpc_exporter.ledger.runs import job_of, record_of
+from hpc_exporter.reports.cost.pricer import Pricer
+from hpc_exporter.reports.cost.spool import PlacedRun, spooled
 
 DEFAULT_FIELDS = (
     *("jobid", "user", "account", "cluster", "partition", "ncpus", "nnodes"),

@@ -8,8 +8,9 @@ from pathlib import Path
 from hpc_collectors.azure.cyclecloud import CycleCloud, Interval, VmUse
 from hpc_collectors.azure.prices import Price
 from hpc_collectors.azure.vm import Vm
-from hpc_exporter.cost_report.csv_file import PRICE_COLUMNS, Cells, as_text, csv_file, price_cells
-from hpc_exporter.cost_report.pricer import Pricer
+from hpc_exporter.render.text import as_text
+from hpc_exporter.reports.cost.csv_file import PRICE_COLUMNS, Cells, csv_file, price_cells
+from hpc_exporter.reports.cost.pricer import Pricer
 
 PARTITION_FILES = ("partition.csv", "partition_hourly.csv")
 

@@ -3,8 +3,8 @@
 from datetime import datetime
 
 from hpc_collectors.records import Selection
-from hpc_exporter.text import amount_text
-from hpc_exporter.usage_report.report import Question, Report
+from hpc_exporter.render.text import amount_text
+from hpc_exporter.reports.usage.report import Question, Report
 
 UNKNOWN = "-"
 NO_NAME = "(none)"

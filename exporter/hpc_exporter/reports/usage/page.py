@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from hpc_exporter import __version__
-from hpc_exporter.text import printable
-from hpc_exporter.usage_report import wording
-from hpc_exporter.usage_report.charts import Chart, Column, chart
-from hpc_exporter.usage_report.report import Report, Row
-from hpc_exporter.usage_report.sums import Sums
+from hpc_exporter.render.text import printable
+from hpc_exporter.reports.usage import wording
+from hpc_exporter.reports.usage.charts import Chart, Column, chart
+from hpc_exporter.reports.usage.report import Report, Row
+from hpc_exporter.reports.usage.sums import Sums
 
 COLUMNS = ("account", "user", "queue")  # by which the page groups
 

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from rich.cells import cell_len
 
-from hpc_exporter.text import printable
-from hpc_exporter.usage_report import wording
-from hpc_exporter.usage_report.report import Report, Row
-from hpc_exporter.usage_report.wording import amount, duration, money, percent
+from hpc_exporter.render.text import printable
+from hpc_exporter.reports.usage import wording
+from hpc_exporter.reports.usage.report import Report, Row
+from hpc_exporter.reports.usage.wording import amount, duration, money, percent
 
 _WIDTH, _GAP = 80, 2
 _LEAST_ROOM = 24  # for figures; names that leave less are not cut, but widen the table

@@ -3,8 +3,8 @@
 from hpc_collectors.records import Job
 from hpc_exporter.config.schema import ClusterConfig
 from hpc_exporter.cost.placement import billed_span
-from hpc_exporter.cost_report.pricer import Pricer
 from hpc_exporter.ledger.store import Ledger
+from hpc_exporter.reports.cost.pricer import Pricer
 
 
 class RunCosts:

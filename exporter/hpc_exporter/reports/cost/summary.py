@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from hpc_exporter.cost.placement import BAD_COMMENT, NO_COMMENT, REASONS
-from hpc_exporter.cost_report.jobs import JobSummary, Sum
+from hpc_exporter.reports.cost.jobs import JobSummary, Sum
 
 
 def summarize(jobs: JobSummary, span: tuple[int, int], unreadable: int) -> dict[str, Any]:

@@ -14,7 +14,7 @@ _FROM_THE_CONFIG = 0  # the `since` of such a size, so that any comment wins ove
 _since = attrgetter("since")
 
 
-class NodeSizes:
+class VmSizes:
     """A node's name may stand for another size later, so each has a history."""
 
     def __init__(self, histories: dict[str, list[SizePeriod]] | None = None) -> None:

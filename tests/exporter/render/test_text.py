@@ -1,4 +1,4 @@
-from hpc_exporter.text import wrapped
+from hpc_exporter.render.text import wrapped
 
 
 def test_an_option_stays_on_one_line_with_its_value():
