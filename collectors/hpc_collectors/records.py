@@ -51,6 +51,26 @@ def untyped_gpus(count: int) -> Gpus:
     return (("", count),) if count else ()
 
 
+class Ending(Struct, gc=False, kw_only=True):
+    """What the scheduler recorded of a run's end, as it said it and without a verdict."""
+
+    state_word: str = ""  # its own: `CANCELLED by 1000` in sacct, `F` in qstat, `Error` in oarstat
+    exit_code: int | None = None  # the script's; before Slurm 25.11, sacct cuts one over 128 by 128
+    signal: int | None = None  # that ended the script; 0 if none did
+    failure_code: int | None = None  # Grid Engine's `failed`, or PBS's negative Exit_status
+    cause: str = ""  # in its own words: the end of PBS's comment, the types of OAR's events
+    cancelled_by: str = ""  # a user's name; in Slurm the uid, and 0 may be Slurm itself
+    failed_node: str = ""
+    # The step that fared worst, unless all completed. With no exit code, it was never launched.
+    step: str = ""
+    step_state_word: str = ""
+    step_exit_code: int | None = None
+    step_signal: int | None = None
+    output_path: str = ""
+    error_path: str = ""  # empty if errors go to `output_path` too
+    energy: int | None = None  # joules; Slurm's is the whole draw of the nodes, even shared ones
+
+
 class Job(Struct, gc=False):
     """One run of a job, or `count` identical array tasks that never started."""
 
@@ -105,6 +125,7 @@ class Job(Struct, gc=False):
     gpu_busy: float | None = None  # the share of its GPUs that was busy at the last sample
     gpu_is_idle: bool | None = None  # whether that sample proves all of them idle
     request_form: str = ""  # what `request_options` must know of the site, in the scheduler's code
+    ending: Ending | None = None  # only a run that has ended has one
 
     @property
     def run(self) -> str:
@@ -165,6 +186,17 @@ class Node(Struct, gc=False):
     reason_by: str = ""  # who took it out
 
 
+class Outage(Struct, gc=False, kw_only=True):
+    """A stretch in which a node was out of service, in one state for one reason."""
+
+    node: str
+    start: int
+    end: int | None  # None while it lasts
+    state: str  # down, drained or maintenance; saving power is no outage
+    reason: str = ""
+    reason_by: str = ""  # who took it out
+
+
 class Share(Struct, gc=False):
     user: str
     account: str
@@ -216,6 +248,14 @@ class Advice(NamedTuple):
 
     problem: str
     cure: str
+
+
+class HiddenJobs(NamedTuple):
+    """That the scheduler keeps other users' jobs from whoever runs its tools."""
+
+    why: str  # a short sentence, without a full stop
+    seen_user: str | None  # whose jobs it still shows; None if ssh or a wrapper decides that
+    is_certain: bool = True  # False if that unknown user may have the right to see all
 
 
 Record = TypeVar("Record")

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from msgspec import Struct
 
@@ -17,10 +17,12 @@ from hpc_collectors.policies import (
 )
 from hpc_collectors.records import (
     Advice,
+    HiddenJobs,
     Identity,
     Job,
     Listing,
     Node,
+    Outage,
     Request,
     Selection,
     Share,
@@ -31,7 +33,10 @@ from hpc_collectors.tools import Tools
 
 # Values by the names in `Scheduler.statistics`.
 Statistics = Mapping[str, float | Mapping[str, float]]
+Part = Literal["queue", "history"]  # active jobs, or ended ones
 
+# Why nothing is known of the time before `history_kept`. It holds for a new cluster too.
+BEFORE_HISTORY = "the scheduler's history does not reach back that far"
 USE_PROMETHEUS = "give a Prometheus that scrapes the GPU nodes as `gpu_metrics`; see docs/gpus.md"
 
 
@@ -89,6 +94,14 @@ class Scheduler(ABC):
         Asks about that job alone, and raises UnknownJob if there is none.
         """
 
+    def runs_of(self, job_id: str) -> list[Job]:
+        """`job`, with the earlier runs of what was requeued or resized too, oldest first."""
+        return self.job(job_id)
+
+    def outages(self, start: int, end: int) -> Listing[Outage]:
+        """The nodes' outages that overlap this time, uncut, from the scheduler's own log."""
+        raise NotApplicable("this scheduler keeps no log of its nodes' outages")
+
     def usage(self, jobs: Sequence[Job], age: float) -> Listing[Usage]:
         """Use by running jobs that `queue` listed `age` seconds ago, the largest first."""
         raise NotApplicable("the queue listing holds all that is known of use")
@@ -127,8 +140,23 @@ class Scheduler(ABC):
         return None
 
     def history_kept(self) -> int | None:
-        """For how many seconds an ended job stays in `history`; None if unknown or for ever."""
+        """How many seconds `history` reaches back just now; None if unknown or to the first job."""
         return None
+
+    def history_lifetime(self) -> int | None:
+        """For how many seconds a job that ends now will stay in `history`; None if unlimited."""
+        return self.history_kept()
+
+    def hidden_jobs(self, part: Part) -> HiddenJobs | None:
+        """None if whoever runs the tools sees everybody's jobs there. It is cheap to ask."""
+        return None
+
+    def privacy_setting(self) -> str | None:
+        """The setting that hides others' jobs from ordinary users, even if not from us."""
+        return None
+
+    def forget(self) -> None:  # noqa: B027 (most have nothing to forget)
+        """Drops what it remembers of the site's settings and nodes, as after a reload."""
 
     def explain(self, job: Job) -> Explanation:
         """Why this waiting job, as `job` gave it, has not started."""
