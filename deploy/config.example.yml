@@ -20,6 +20,8 @@ listen: "127.0.0.1:10342"
 #max_ledger_size: 8GiB
 # A new counter shows 0 for this long, so that increase() sees its first job.
 #new_series_delay: 2m
+# Where days begin in reports; `cost` stays in UTC.
+#report_timezone: Europe/Paris
 
 #clusters:
 #  - name: alpha                  # the `cluster` label

@@ -2,6 +2,7 @@
 
 import os
 import re
+from datetime import timezone, tzinfo
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -79,6 +80,7 @@ class Config(Section, frozen=True):
     waste: Waste = Waste()
     mail: Mail | None = None
     graphite: Graphite | None = None
+    report_timezone: tzinfo = timezone.utc
 
     @property
     def state_folder(self) -> Path:

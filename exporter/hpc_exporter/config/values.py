@@ -1,7 +1,9 @@
-"""Values that the config spells as text: durations, sizes and addresses."""
+"""Values that the config spells as text: durations, sizes, addresses and time zones."""
 
 import re
+from datetime import tzinfo
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from hpc_collectors.units import parse_size
 
@@ -70,9 +72,18 @@ class Address(str):
         return int(self.rpartition(":")[2])
 
 
+def parse_zone(value: object) -> tzinfo:
+    try:
+        return ZoneInfo(str(value).strip())
+    except (KeyError, ValueError, OSError):
+        raise ValueError(
+            f"expected a time zone such as Europe/Paris, got {_shown(value)}"
+        ) from None
+
+
 def decode(kind: Any, value: object) -> object:
     """msgspec's hook for the types above."""
-    return kind.parse(value)
+    return parse_zone(value) if kind is tzinfo else kind.parse(value)
 
 
 def _shown(value: object) -> str:

@@ -1,3 +1,5 @@
+from datetime import datetime
+
 import pytest
 
 from hpc_exporter.collection.collected import CONFIGURABLE
@@ -58,6 +60,14 @@ def test_other_ways_of_saving_it_mean_the_same(read, content):
     assert read(content) == read(GOOD)
 
 
+def test_days_begin_in_utc_or_in_the_reports_zone(read):
+    def new_year(content):
+        return datetime(2027, 1, 1, tzinfo=read(content).report_timezone).timestamp()
+
+    assert new_year("") == 1_798_761_600
+    assert new_year("report_timezone: Europe/Paris") == 1_798_761_600 - 3600
+
+
 def test_an_empty_file_and_an_empty_azure_section(read):
     assert read("# nothing\n").listen == "127.0.0.1:10342"
     assert read(ALPHA + "    azure:\n").clusters[0].azure.currency == "USD"
@@ -102,6 +112,9 @@ def test_an_empty_file_and_an_empty_azure_section(read):
         ("listen:\xa0':1'\nclusters: []", "holds a no-break space"),
         ("max_node_series: 5,000", "expected a whole number, got text; write it without quotes"),
         ("waste: {cpu_below: 50%}", "expected a number, got text; write it without quotes"),
+        ("report_timezone: Paris", "report_timezone: expected a time zone such as Europe/Paris"),
+        ("report_timezone: Europe", "expected a time zone such as Europe/Paris, got 'Europe'"),
+        ("report_timezone: +2", "report_timezone: expected a time zone"),
         ("listen: 10342", "listen: expected an address"),
         ("drop_labels: [users]", "unknown label `users` (did you mean `user`?)"),
         ("waste: {cpu_below: 50}", "waste.cpu_below: expected a number <= 1"),
