@@ -63,13 +63,17 @@ def described_vms(jobs: Iterable[Job], config: Azure) -> set[Vm]:
     return vms
 
 
-def billed_span(job: Job) -> tuple[int, int]:
-    """The seconds that a run which has started is charged for.
+def billed_span(job: Job, within: tuple[int, int] | None = None) -> tuple[int, int]:
+    """The seconds that a run which has started is charged for, or those of them `within` a span.
 
     They are counted from its start, so that a suspension changes no earlier figure.
     """
-    started = job.started or 0
-    return started, started + (job.elapsed or 0)
+    start = job.started or 0
+    stop = start + (job.elapsed or 0)
+    if within and (start < within[0] or stop > within[1]):
+        start = max(start, within[0])
+        stop = max(start, min(stop, within[1]))
+    return start, stop
 
 
 def is_billing(job: Job) -> bool:

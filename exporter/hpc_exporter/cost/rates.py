@@ -6,7 +6,7 @@ follow from the list prices that have been seen and from today's config.
 
 import math
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from msgspec import Struct
 
@@ -28,9 +28,9 @@ class Charge(Struct, gc=False):
 
 class Timeline:
     def __init__(self, steps: Sequence[RatePeriod]) -> None:
-        """The last step has no end."""
-        self.steps = steps
-        self._ends = [step.until for step in steps]
+        """The last step goes on for ever."""
+        self.steps = [*steps[:-1], steps[-1]._replace(until=math.inf)]
+        self._ends = [step.until for step in self.steps]
 
     @classmethod
     def continuing(cls, settled: Sequence[RatePeriod]) -> "Timeline":
@@ -112,6 +112,56 @@ def settle_rates(
             if not before or before[-1].until < now:
                 prices.settle(db, vm, before, timeline.until(now))
     return timelines
+
+
+class Rates(dict[Vm, Timeline | None]):
+    """Each VM's timeline, worked out when it is first looked up; None where it has no price."""
+
+    def __init__(
+        self,
+        config: Azure,
+        settled: Mapping[Vm, Sequence[RatePeriod]],
+        list_prices: Callable[[Vm], Sequence[Sighting] | None],
+    ) -> None:
+        self._config = config
+        self._settled = settled
+        self._list_prices = list_prices
+
+    def __missing__(self, vm: Vm) -> Timeline | None:
+        steps = list(self._settled.get(vm, ()))
+        for step in self._open_steps(vm):
+            if not steps or step.until > steps[-1].until:
+                if steps and steps[-1][1:] == step[1:]:
+                    steps.pop()
+                steps.append(step)
+        self[vm] = Timeline(steps) if steps else None
+        return self[vm]
+
+    def settle(self, db: Database, prices: StoredPrices, moment: int) -> None:
+        """Fixes the rates that were looked up, so that no later price or config changes them."""
+        for vm, timeline in self.items():
+            before = self._settled.get(vm, ())
+            if timeline and (not before or before[-1].until < moment):
+                prices.settle(db, vm, before, timeline.until(moment))
+
+    def _open_steps(self, vm: Vm) -> Iterator[RatePeriod]:
+        if price := configured_rate(self._config, vm):
+            yield RatePeriod(math.inf, price)
+            return
+        sightings = self._list_prices(vm) or ()
+        for sighting, following in zip(sightings, [*sightings[1:], None], strict=False):
+            rate = round(sighting.price.per_hour * (1 - self._config.discount), 12)
+            price = sighting.price._replace(per_hour=rate)
+            yield RatePeriod(sighting.since, price, backdated=True)
+            trusted_to = sighting.seen + TRUSTED_SECONDS
+            yield RatePeriod(min(following.since, trusted_to) if following else math.inf, price)
+
+
+def configured_rate(config: Azure, vm: Vm) -> Price | None:
+    for rate in config.rates:
+        if (rate.vm.region, rate.vm.sku.lower(), rate.spot) == (vm.region, vm.sku.lower(), vm.spot):
+            return Price(rate.per_hour, "configured rate", "", "Virtual Machines")
+    return None
 
 
 def with_sighting(history: Sequence[Sighting], vm: Vm, price: Price, now: int) -> list[Sighting]:

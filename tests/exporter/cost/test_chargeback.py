@@ -14,10 +14,10 @@ from hpc_exporter.config.azure import Azure, PartitionVm, Rate
 from hpc_exporter.config.schema import ClusterConfig
 from hpc_exporter.config.values import Size
 from hpc_exporter.cost.advice import cost_advice
+from hpc_exporter.cost.on_demand import OnDemand
 from hpc_exporter.ledger.store import Ledger
 from hpc_exporter.reports.cost.jobs import write_jobs
 from hpc_exporter.reports.cost.pricer import Pricer
-from hpc_exporter.reports.cost.run_cost import RunCosts
 from tests.support import history
 from tests.support.azure import comment, read_csv
 from tests.support.history import HOUR, NOW, run
@@ -70,8 +70,8 @@ class Site(history.Site):
         return self.scrape().total(f"hpc_azure_{name}", **labels)
 
     def run_costs(self):
-        costs = RunCosts(self.settings, self.ledger)
-        return [costs.of(job, 0, 2 * NOW) for job in self.jobs]
+        tariff = OnDemand(self.settings, self.ledger).tariff
+        return [getattr(tariff.cost(job, (0, 2 * NOW)), "amount", None) for job in self.jobs]
 
 
 @pytest.fixture

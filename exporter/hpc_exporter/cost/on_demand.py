@@ -1,0 +1,74 @@
+"""A command's tariff: what the ledger has settled, and list prices as their VMs turn up."""
+
+import logging
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+from hpc_collectors.azure.prices import Throttled
+from hpc_collectors.azure.vm import Vm
+from hpc_collectors.errors import CollectionError
+from hpc_collectors.http_client import Unreachable
+from hpc_exporter.config.azure import Azure
+from hpc_exporter.config.schema import ClusterConfig
+from hpc_exporter.cost.price_list import PriceList
+from hpc_exporter.cost.rates import Rates
+from hpc_exporter.cost.tariff import Tariff
+from hpc_exporter.cost.vm_sizes import VmSizes
+from hpc_exporter.ledger.fleet import Fleet
+from hpc_exporter.ledger.prices import Sighting
+from hpc_exporter.ledger.store import Ledger, LedgerError
+
+log = logging.getLogger(__name__)
+
+_MOST_PAUSES, _LONGEST_PAUSE = 3, 300  # for one VM size
+
+
+class OnDemand:
+    def __init__(self, cluster: ClusterConfig, ledger: Ledger | None) -> None:
+        config = cluster.azure or Azure()
+        self.failures: list[str] = []  # the VM sizes that Azure could not be asked for so far
+        self._ledger = ledger
+        self._list = PriceList(cluster, config)
+        self._has_news = self._has_given_up = False
+        self.tariff = Tariff(cluster, Rates(config, {}, self._list_prices))
+        try:
+            if cluster.azure and ledger and ledger.is_readable:
+                with ledger.transaction(write=False) as db:
+                    self._list.load(db)
+                    fleet = Fleet(cluster.name)
+                    rates = Rates(config, self._list.stored.settled(db), self._list_prices)
+                    sizes = VmSizes(fleet.sizes(db))
+                    self.tariff = Tariff(
+                        cluster, rates, sizes, fleet.rules(db), fleet.overloads(db)
+                    )
+        except LedgerError as error:
+            log.warning("earlier prices are unknown, so today's are used: %s", error)
+
+    def save(self) -> None:
+        """Keeps the list prices that Azure has given, since it will not give them again."""
+        if self._ledger and self._has_news:
+            with suppress(LedgerError):  # whoever may only read the ledger still gets a report
+                self._list.save(self._ledger)
+
+    def _list_prices(self, vm: Vm) -> Sequence[Sighting] | None:
+        known = self._list.sightings.get(vm)
+        try:
+            if not self._has_given_up:
+                self._refresh_patiently(vm)
+        except CollectionError as error:
+            self.failures.append(f"{vm.sku} in {vm.region}: {error}")
+            self._has_given_up = isinstance(error, Throttled | Unreachable)
+        self._has_news |= self._list.sightings.get(vm) != known
+        return self._list.sightings.get(vm)
+
+    def _refresh_patiently(self, vm: Vm) -> None:
+        for _ in range(_MOST_PAUSES):
+            try:
+                return self._list.refresh(vm)
+            except Throttled as error:
+                if error.seconds > _LONGEST_PAUSE:
+                    raise
+                log.warning("%s", error)
+                time.sleep(error.seconds)
+        return self._list.refresh(vm)
