@@ -1,0 +1,12 @@
+import pytest
+
+from tests.released import frozen
+
+pytest.register_assert_rewrite("tests.released.golden")
+
+
+@pytest.fixture(scope="session")
+def in_frozen_time():
+    """Calls a function in the process whose clock stands still."""
+    with frozen.new_process() as process:
+        yield lambda *call: process.submit(*call).result()
