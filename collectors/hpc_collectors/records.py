@@ -69,6 +69,7 @@ class Ending(Struct, gc=False, kw_only=True):
     output_path: str = ""
     error_path: str = ""  # empty if errors go to `output_path` too
     energy: int | None = None  # joules; Slurm's is the whole draw of the nodes, even shared ones
+    first_started: int | None = None  # the job's own start, if this run began at a resize
 
 
 class Job(Struct, gc=False):
@@ -126,6 +127,7 @@ class Job(Struct, gc=False):
     gpu_is_idle: bool | None = None  # whether that sample proves all of them idle
     request_form: str = ""  # what `request_options` must know of the site, in the scheduler's code
     ending: Ending | None = None  # only a run that has ended has one
+    bill: bytes = b""  # its settled cost, which only the ledger sets; see cost/tariff.py
 
     @property
     def run(self) -> str:

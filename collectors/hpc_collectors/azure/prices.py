@@ -1,5 +1,6 @@
 """Azure's Retail Prices API, and which of its rows is a Linux VM's hourly rate."""
 
+import math
 import re
 import time
 from collections.abc import Iterable, Mapping
@@ -119,14 +120,19 @@ class RetailPrices:
         self._currency = currency
         self._web = web
         self._quiet_until = 0.0
+        self._azures_time: float | None = None
 
-    def fetch(self, region: str, sku: str) -> dict[Vm, Price]:
-        """The on-demand and the spot price of a size, as far as Azure lists them."""
+    def fetch(self, region: str, sku: str) -> tuple[dict[Vm, Price], int]:
+        """The on-demand and the spot price of a size, as far as Azure lists them, and their time.
+
+        That is no later than Azure's own clock, so that a wrong one here dates no price ahead.
+        """
         rows = self._rows(region, sku)
         if not rows and (spelling := azure_spelling(sku)) != sku:  # the filter minds the case
             rows = self._rows(region, spelling)
         vms = (Vm(region, sku, spot) for spot in (False, True))
-        return {vm: price for vm in vms if (price := pick(rows, vm, self._currency, time.time()))}
+        now = int(min(time.time(), self._azures_time or math.inf))
+        return {vm: price for vm in vms if (price := pick(rows, vm, self._currency, now))}, now
 
     def _rows(self, region: str, sku: str) -> list[Row]:
         """All pages or nothing, since the right row may be on any of them."""
@@ -156,6 +162,7 @@ class RetailPrices:
             seconds = _wait(reply.headers)
             self._quiet_until = time.monotonic() + seconds
             raise Throttled(seconds)
+        self._azures_time = _moment(reply.headers.get("Date", ""))
         return reply.document(_Page)
 
 
@@ -170,13 +177,19 @@ def _origin(url: str) -> tuple[str, str | None, int] | None:
 
 
 def _wait(headers: Mapping[str, str]) -> float:
-    from email.utils import parsedate_to_datetime
-
     waits: list[float] = []
     for text in filter(None, map(headers.get, _WAIT_HEADERS)):
-        with suppress(ValueError, OverflowError):
-            if text.strip().isdecimal():
-                waits.append(int(text))
-            else:
-                waits.append(parsedate_to_datetime(text).timestamp() - time.time())
+        if text.strip().isdecimal():
+            waits.append(float(text))
+        elif moment := _moment(text):
+            waits.append(moment - time.time())
     return min(max(1, max(waits, default=_USUAL_WAIT)), _LONGEST_WAIT)
+
+
+def _moment(http_date: str) -> float | None:
+    from email.utils import parsedate_to_datetime
+
+    try:
+        return parsedate_to_datetime(http_date).timestamp()
+    except (ValueError, OverflowError):
+        return None

@@ -4,7 +4,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
-from functools import partial
+from functools import lru_cache, partial
 from operator import attrgetter
 from typing import IO, Any
 
@@ -18,8 +18,13 @@ from hpc_collectors.spans import Span
 from hpc_collectors.tools import Output
 from hpc_collectors.windows import Windows
 
-TIME_FIELDS = ("submit", "eligible", "start", "end")  # these come as epoch seconds
+DEFAULT_FIELDS = (
+    *("jobid", "user", "account", "cluster", "partition", "ncpus", "nnodes"),
+    *("submit", "start", "end", "elapsedraw", "state"),
+)
 
+_TIME_FIELDS = ("submit", "eligible", "start", "end")  # these come as epoch seconds
+_SECONDS = [f"{second:02}" for second in range(60)]
 # A job's row has these only if its steps are asked for too.
 _SUMS_OF_STEPS = {"totalcpu", "usercpu", "systemcpu", "consumedenergy", "consumedenergyraw"}
 _RUNAWAY_AFTER_SECONDS = 60  # a younger job may have started since squeue answered
@@ -32,21 +37,21 @@ def field_names(slurm: Slurm) -> list[str]:
 
 def runs_between(
     slurm: Slurm,
-    start: int,
-    end: int,
+    spans: Sequence[Span],
     fields: Sequence[str],
     problems: Listing[Any],
     on_progress: Callable[[int], None] = lambda moment: None,
 ) -> Iterator[tuple[Job, list[str]]]:
-    """Each run that ran, ended or still waits from `start` until before `end`, once.
+    """Each run that ran or ended within `spans`, or still waits at their end, once.
 
     The job has only what its cost depends on. With it come the values of `fields`, which are in
-    lower case.
+    lower case; times are in UTC.
     """
     active = _Active(slurm, problems)
     own = [name.lower() for name in report_row.FIELDS]
     extra = [name for name in dict.fromkeys(fields) if name not in own]
     places = [(own + extra).index(name) for name in fields]
+    time_places = {(own + extra).index(name) for name in fields if name in _TIME_FIELDS}
     table = Table([*report_row.FIELDS, *extra])
     options = ["-a", "-D", "--local", "--noconvert", *table.sacct_options()]
     if _SUMS_OF_STEPS.isdisjoint(fields):
@@ -59,7 +64,9 @@ def runs_between(
 
     any_read = False
     carried: set[str] = set()  # runs that were given already, and reach into this window
-    for (position, stop), spool in Windows().read(Span(start, end), ask, attrgetter("new_rows")):
+    windows, end = Windows(), spans[-1].end
+    answers = (each for span in spans for each in windows.read(span, ask, attrgetter("new_rows")))
+    for (position, stop), spool in answers:
         given, carried = carried, set()
         with spool.file:
             for job, row in _jobs(table, spool.file, problems):
@@ -78,10 +85,22 @@ def runs_between(
                     if job.ended is None or job.ended > stop:
                         carried.add(run)
                 if wanted:
+                    for place in time_places:
+                        if row[place].isdecimal():
+                            row[place] = utc(int(row[place]))
                     yield job, [row[place] for place in places]
         on_progress(stop)
     if problems.skipped and not any_read:  # this must not pass for a range that cost nothing
         raise CollectionError(f"sacct: no record could be read: {problems.first_problem}")
+
+
+def utc(moment: int) -> str:
+    return _utc_minute(moment // 60) + _SECONDS[moment % 60]
+
+
+@lru_cache(maxsize=16384)
+def _utc_minute(minute: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:", time.gmtime(minute * 60))
 
 
 class _Active:

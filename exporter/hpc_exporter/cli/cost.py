@@ -31,17 +31,19 @@ from hpc_collectors.errors import CollectionError, NotApplicable
 from hpc_collectors.records import Job, Listing, Node, Selection
 from hpc_collectors.slurm import report
 from hpc_collectors.slurm.scheduler import Slurm
+from hpc_collectors.spans import Span
 from hpc_exporter.cli.options import add_days, add_filters, selection, time_span
 from hpc_exporter.cli.reports import add_report_options, print_json, print_table, print_wrapped
 from hpc_exporter.cli.session import Session
 from hpc_exporter.collection.cluster import Cluster
 from hpc_exporter.config.azure import Azure
 from hpc_exporter.config.strict_yaml import ConfigError
+from hpc_exporter.cost.on_demand import OnDemand
 from hpc_exporter.cost.placement import REASONS
 from hpc_exporter.render.text import count_text, printable
-from hpc_exporter.reports.cost.jobs import DEFAULT_FIELDS, write_jobs
+from hpc_exporter.reports.cost.csv_file import PRICE_COLUMNS, csv_file
+from hpc_exporter.reports.cost.jobs import JobSummary, job_lines
 from hpc_exporter.reports.cost.partitions import PARTITION_FILES, write_partitions
-from hpc_exporter.reports.cost.pricer import Pricer
 from hpc_exporter.reports.cost.summary import summarize
 from hpc_exporter.reports.usage.wording import selected
 
@@ -93,12 +95,16 @@ def run(args: argparse.Namespace) -> int:
         args.out.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise ConfigError(f"--out: cannot make the folder {args.out}: {error.strerror}") from None
-    pricer = Pricer(cluster.config, config, session.ledger)
+    prices = OnDemand(replace(cluster.config, azure=config), session.ledger)
     skipped: Listing[Job] = Listing()
     nodes = _nodes(slurm, config)
     with _progress(span) as on_progress:
-        runs = report.runs_between(slurm, *span, fields, skipped, on_progress)
-        jobs = write_jobs(args.out / "jobs.csv", runs, fields, span, pricer, nodes, chosen)
+        runs, jobs = (
+            report.runs_between(slurm, [Span(*span)], fields, skipped, on_progress),
+            JobSummary(),
+        )
+        with csv_file(args.out / "jobs.csv", (*fields, *PRICE_COLUMNS, "cost")) as file:
+            file.writelines(job_lines(runs, fields, span, prices.tariff, jobs, nodes, chosen))
     basis = "made-up rates" if session.demo else "list prices or configured rates"
     figures = {"cluster": cluster.name, "currency": config.currency, "estimated_from": basis}
     document: dict[str, Any] = figures | summarize(jobs, span, skipped.skipped.total())
@@ -108,7 +114,7 @@ def run(args: argparse.Namespace) -> int:
     try:
         if isinstance(cyclecloud, Exception):
             raise cyclecloud
-        partitions = write_partitions(args.out, cyclecloud, span, pricer)
+        partitions = write_partitions(args.out, cyclecloud, span, prices.tariff)
         document["partitions"] = vars(partitions)
         document["files"] += (str(args.out / name) for name in PARTITION_FILES)
     except (CollectionError, NotApplicable) as error:
@@ -117,8 +123,9 @@ def run(args: argparse.Namespace) -> int:
         names = " and ".join(PARTITION_FILES)
         note = " (those in the folder are from an earlier report)" if old else ""
         problems.append(f"{names} were not written{note}: {error}")
-    problems += (f"no current price for {failure}" for failure in pricer.failures)
+    problems += (f"no current price for {failure}" for failure in prices.failures)
     problems += skipped.failures
+    prices.save()
     if jobs.runaways:
         problems.append(
             "sacct shows runaway jobs, which squeue does not know; each is charged no more than its"
@@ -132,7 +139,7 @@ def run(args: argparse.Namespace) -> int:
     sys.stdout.flush()
     for problem in problems:
         print(f"hpc-exporter: {printable(problem)}", file=sys.stderr)
-    return int(failed or bool(pricer.failures or skipped.failures))
+    return int(failed or bool(prices.failures or skipped.failures))
 
 
 def _slurm_cluster(session: Session) -> tuple[Cluster, Slurm]:
@@ -170,7 +177,7 @@ def _nodes(slurm: Slurm, config: Azure) -> list[Node]:
 
 def _fields(text: str | None, slurm: Slurm) -> list[str]:
     if text is None:
-        return list(DEFAULT_FIELDS)
+        return list(report.DEFAULT_FIELDS)
     fields = [name.strip().lower() for name in text.split(",") if name.strip()]
     if not fields:
         raise ConfigError("--fmt: expected names from sacct -e, such as jobid,user")

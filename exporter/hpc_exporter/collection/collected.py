@@ -12,7 +12,6 @@ from hpc_collectors.errors import CollectionError
 from hpc_collectors.records import Job, Listing, Usage
 from hpc_collectors.spans import Span
 from hpc_exporter.analysis.efficiency import size
-from hpc_exporter.collection.azure import CostCollector, PriceCollector, Prices
 from hpc_exporter.collection.capacity import CapacityRecorder
 from hpc_exporter.collection.collector import Collector, Source, asks
 from hpc_exporter.collection.counters import CounterCollector, Counters
@@ -21,7 +20,8 @@ from hpc_exporter.collection.gpu_use import GpuPolls
 from hpc_exporter.collection.recent_runs import RecentRunReader, RecentRuns
 from hpc_exporter.collection.run_writer import RunWriter
 from hpc_exporter.config.schema import ClusterConfig, Config
-from hpc_exporter.cost.counter import Costs
+from hpc_exporter.cost.collectors import CostCollector, PriceCollector, Prices
+from hpc_exporter.cost.figures import Costs
 from hpc_exporter.ledger.store import LedgerError
 
 Answer = TypeVar("Answer")
@@ -113,18 +113,27 @@ def _capacity(source: Source) -> Callable[["Collected"], None]:
 
 
 def _prices(source: Source) -> Callable[["Collected"], Prices]:
-    collector = PriceCollector(source)
+    collector = _price_collector(source)
     return lambda latest: collector.collect(_jobs(latest.queue) + _jobs(latest.history))
 
 
 def _cost(source: Source) -> Callable[["Collected"], Costs]:
-    collector = CostCollector(source)
+    collector = _cost_collector(source)
 
     def collect(latest: "Collected") -> Costs:
         prices = latest.prices if "prices" in latest.health else None
-        return collector.collect(latest.queue, latest.nodes, prices, "runs" in latest.health)
+        nodes = latest.nodes.records if latest.nodes else []
+        return collector.collect(_jobs(latest.queue), nodes, prices, "runs" in latest.health)
 
     return collect
+
+
+def _price_collector(source: Source) -> PriceCollector:
+    return PriceCollector(source.cluster, source.optional_ledger, lambda: source.closed)
+
+
+def _cost_collector(source: Source) -> CostCollector:
+    return CostCollector(source.cluster, source.ledger, source.config.drop_labels)
 
 
 def _jobs(listing: Listing[Job] | None) -> list[Job]:
@@ -190,7 +199,7 @@ class Collected:
         caches_answers=True,
         after=[queue, runs],
         when=_has_azure,
-        stored=lambda source: PriceCollector(source).stored(),
+        stored=lambda source: _price_collector(source).stored(),
         settings=_ledger_settings,
         fix="check the way to Azure, such as HTTPS_PROXY, or give your own `rates`",
     )
@@ -199,7 +208,7 @@ class Collected:
         after=[queue, nodes, runs, prices],
         when=_has_azure,
         uses_ledger=True,
-        stored=lambda source: CostCollector(source).stored(),
+        stored=lambda source: _cost_collector(source).stored(),
         settings=_ledger_settings,
     )
 

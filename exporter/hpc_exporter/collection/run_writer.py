@@ -11,7 +11,7 @@ from hpc_collectors.spans import Span
 from hpc_collectors.windows import UNREADABLE, Windows
 from hpc_exporter.collection.collector import Source
 from hpc_exporter.collection.recent_runs import RecentRuns
-from hpc_exporter.cost.counter import month_start
+from hpc_exporter.cost.figures import month_start
 from hpc_exporter.ledger import gpu_tallies, progress, retention, runs
 from hpc_exporter.ledger.consumers import COST, FINISHED, Consumer
 from hpc_exporter.ledger.progress import Progress

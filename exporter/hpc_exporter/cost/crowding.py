@@ -4,7 +4,7 @@ import struct
 from array import array
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from operator import attrgetter, le
 
@@ -27,13 +27,18 @@ class Occupancy:
         self._runs: dict[str, array[int]] = defaultdict(lambda: array("I"))
         self._running: list[tuple[Job, Placement]] = []
 
-    def add(self, job: Job, placed: Placement) -> None:
+    def add(self, job: Job, placed: Placement | str) -> None:
+        if isinstance(placed, str):
+            return
         if job.ended is not None:
             self._add(job, placed)
         elif is_billing(job) and not job.runaway:
             self._running.append((job, placed))
 
-    def overloads(self, since: int = 0) -> dict[str, list[Overload]]:
+    def overloads(
+        self, known: Mapping[str, Sequence[Overload]], since: int = 0
+    ) -> dict[str, list[Overload]]:
+        """Of the nodes on which these runs show any, merged with those that were `known`."""
         listed_at = max((billed_span(job)[1] for job, _ in self._running), default=0)
         while self._running:
             job, placed = self._running.pop()
@@ -41,7 +46,7 @@ class Occupancy:
                 self._add(job, placed)
         busy = ((node, runs) for node, runs in self._runs.items() if sum(runs[2::3]) > _FULL)
         found = ((node, list(_sweep(runs, since))) for node, runs in busy)
-        return {node: overloads for node, overloads in found if overloads}
+        return {node: _highest(known.get(node, ()), new) for node, new in found if new}
 
     def _add(self, job: Job, placed: Placement) -> None:
         start, stop = billed_span(job)
@@ -61,7 +66,7 @@ def within(overloads: Sequence[Overload], start: float, stop: float) -> Iterator
         yield overloads[place]
 
 
-def highest(*accounts: Sequence[Overload]) -> list[Overload]:
+def _highest(*accounts: Sequence[Overload]) -> list[Overload]:
     """Merges accounts of one node. Each may have missed a job, so the highest load holds."""
     edges = {edge for account in accounts for o in account for edge in (o.start, o.stop)}
     merged: list[Overload] = []
@@ -89,9 +94,7 @@ class KnownLoads:
     would include its share, and a counter cannot give that back.
     """
 
-    def __init__(
-        self, unfinished: Iterable[Job] = (), crowded: Collection[str] = (), since: int = 0
-    ) -> None:
+    def __init__(self, unfinished: Iterable[Job], crowded: Collection[str], since: int) -> None:
         """A job that was last seen before `since` is waited for no longer."""
         self.awaited: list[Job] = []
         self._until: dict[str, int] = {}
@@ -102,13 +105,12 @@ class KnownLoads:
                 for node in nodes:
                     self._until[node] = min(seen, self._until.get(node, seen))
 
-    def cut(self, span: tuple[int, int], parts: Iterable[Part]) -> tuple[int, int]:
-        """The part of a run's span that can be charged."""
+    def known_until(self, start: int, stop: int, parts: Iterable[Part]) -> int:
+        """How far a run can be charged."""
         if not self._until:
-            return span
-        start, stop = span
+            return stop
         known = (self._until.get(node, stop) for part in parts for node in part.nodes)
-        return start, max(start, min([stop, *known]))
+        return max(start, min([stop, *known]))
 
 
 def _sweep(runs: Sequence[int], since: int) -> Iterator[Overload]:

@@ -3,7 +3,6 @@
 import logging
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 
 from hpc_collectors.azure.prices import Throttled
 from hpc_collectors.azure.vm import Vm
@@ -13,9 +12,7 @@ from hpc_exporter.config.azure import Azure
 from hpc_exporter.config.schema import ClusterConfig
 from hpc_exporter.cost.price_list import PriceList
 from hpc_exporter.cost.rates import Rates
-from hpc_exporter.cost.tariff import Tariff
-from hpc_exporter.cost.vm_sizes import VmSizes
-from hpc_exporter.ledger.fleet import Fleet
+from hpc_exporter.cost.tariff import Tariff, stored_tariff
 from hpc_exporter.ledger.prices import Sighting
 from hpc_exporter.ledger.store import Ledger, LedgerError
 
@@ -26,30 +23,23 @@ _MOST_PAUSES, _LONGEST_PAUSE = 3, 300  # for one VM size
 
 class OnDemand:
     def __init__(self, cluster: ClusterConfig, ledger: Ledger | None) -> None:
-        config = cluster.azure or Azure()
         self.failures: list[str] = []  # the VM sizes that Azure could not be asked for so far
         self._ledger = ledger
-        self._list = PriceList(cluster, config)
+        self._list = PriceList(cluster)
         self._has_news = self._has_given_up = False
-        self.tariff = Tariff(cluster, Rates(config, {}, self._list_prices))
+        self.tariff = Tariff(cluster, Rates(cluster.azure or Azure(), {}, self._list_prices))
         try:
             if cluster.azure and ledger and ledger.is_readable:
                 with ledger.transaction(write=False) as db:
                     self._list.load(db)
-                    fleet = Fleet(cluster.name)
-                    rates = Rates(config, self._list.stored.settled(db), self._list_prices)
-                    sizes = VmSizes(fleet.sizes(db))
-                    self.tariff = Tariff(
-                        cluster, rates, sizes, fleet.rules(db), fleet.overloads(db)
-                    )
+                    self.tariff = stored_tariff(db, cluster, self._list_prices)
         except LedgerError as error:
             log.warning("earlier prices are unknown, so today's are used: %s", error)
 
     def save(self) -> None:
-        """Keeps the list prices that Azure has given, since it will not give them again."""
-        if self._ledger and self._has_news:
-            with suppress(LedgerError):  # whoever may only read the ledger still gets a report
-                self._list.save(self._ledger)
+        """Stores the list prices that were new, once the report is built."""
+        if self._has_news:
+            self._list.save(self._ledger)
 
     def _list_prices(self, vm: Vm) -> Sequence[Sighting] | None:
         known = self._list.sightings.get(vm)

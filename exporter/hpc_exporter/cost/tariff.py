@@ -2,20 +2,24 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
+import msgspec
 from msgspec import Struct
 
 from hpc_collectors.azure.vm import Vm
 from hpc_collectors.records import Job
 from hpc_exporter.analysis.efficiency import units_per_hour
-from hpc_exporter.config.azure import Azure
+from hpc_exporter.config.azure import Azure, ShareRule
 from hpc_exporter.config.schema import ClusterConfig
 from hpc_exporter.cost.crowding import within
 from hpc_exporter.cost.placement import NO_PRICE, NOT_AZURE, Placement, billed_span, place
-from hpc_exporter.cost.rates import Rates, Timeline
+from hpc_exporter.cost.rates import ListPrices, Rates, Timeline, price_code
 from hpc_exporter.cost.vm_sizes import VmSizes
 from hpc_exporter.ledger.charges import Part
-from hpc_exporter.ledger.fleet import Overload, RulePeriod
+from hpc_exporter.ledger.fleet import Fleet, Overload, RulePeriod
+from hpc_exporter.ledger.prices import StoredPrices
+from hpc_exporter.ledger.store import Database
 
 NEVER_STARTED = "never_started"
 
@@ -46,25 +50,32 @@ class Bill(Struct, array_like=True, gc=False):
             total += amount
         return total
 
+    def matches(self, other: "Bill") -> bool:
+        same_vms = dict(self.amounts).keys() == dict(other.amounts).keys()
+        return same_vms and math.isclose(self.total, other.total)
 
+    def encoded(self) -> bytes:
+        """As the ledger keeps it with the run."""
+        amounts = [(price_code(vm, self.currency), amount) for vm, amount in self.amounts]
+        return msgspec.msgpack.encode((amounts, self.from_partition, self.cpus_guessed))
+
+
+_decode_bill = msgspec.msgpack.Decoder(tuple[list[tuple[int, float]], bool, bool]).decode
+
+
+@dataclass(frozen=True, eq=False, slots=True)
 class Tariff:
-    """It asks no server and writes nothing; `rates` may, when it meets a new size of VM."""
+    """It asks no server and writes nothing; `rates` may ask, when it meets a new size of VM."""
 
-    def __init__(
-        self,
-        cluster: ClusterConfig,
-        rates: Rates | None = None,
-        sizes: VmSizes | None = None,
-        rules: Sequence[RulePeriod] = (),
-        overloads: Mapping[str, Sequence[Overload]] | None = None,
-    ) -> None:
-        """`rules` are the values of `share` that are settled; the config's holds after them."""
-        self.cluster = cluster
-        self.azure = cluster.azure or Azure()
-        self.rates = Rates(self.azure, {}, lambda vm: ()) if rates is None else rates
-        self.sizes = sizes or VmSizes()
-        self.rules = [*rules, RulePeriod(math.inf, self.azure.share)]
-        self.overloads = overloads or {}
+    cluster: ClusterConfig
+    rates: Rates
+    sizes: VmSizes = field(default_factory=VmSizes)
+    rules: Sequence[RulePeriod] = ()  # the settled values of `share`; the config's follows them
+    overloads: Mapping[str, Sequence[Overload]] = field(default_factory=dict)
+
+    @property
+    def azure(self) -> Azure:
+        return self.rates.config
 
     def cost(self, job: Job, span: tuple[int, int]) -> Cost | Unpriced:
         """Of the part of a run within `span`: Azure's, or else that of its service units."""
@@ -83,11 +94,35 @@ class Tariff:
 
     def bill(self, job: Job, span: tuple[int, int]) -> Bill | Unpriced:
         """Azure's cost of the part within `span` of a run that has started."""
+        if job.bill and (bill := self.settled(job, span)):
+            return bill
         start, stop = billed_span(job, span)
         return self.price(self.place(job), start, start if job.booting else stop)
 
+    def settled(self, job: Job, span: tuple[int, int]) -> Bill | None:
+        """By the bill that is stored with a run, unless that is of no use with today's config."""
+        config, vm_of = self.rates.config, self.rates.settled_vms
+        try:
+            amounts, from_partition, cpus_guessed = _decode_bill(job.bill)
+            amounts_by_vm = [(vm_of[code], amount) for code, amount in amounts]
+        except (msgspec.DecodeError, KeyError):  # damaged, or in another currency
+            return None
+        if not config.covers(job.queue):
+            return None
+        bill = Bill(config.currency, amounts_by_vm, from_partition, cpus_guessed)
+        (start, stop), elapsed = billed_span(job, span), job.elapsed or 0
+        if stop - start == elapsed:
+            return bill
+        # A part of the run is priced by its own hours, if the parts then add up to the bill.
+        placed = self.place(job)
+        whole, part = self.price(placed, *billed_span(job)), self.price(placed, start, stop)
+        if isinstance(whole, Bill) and isinstance(part, Bill) and whole.matches(bill):
+            return part
+        bill.amounts = [(vm, amount * (stop - start) / elapsed) for vm, amount in bill.amounts]
+        return bill
+
     def place(self, job: Job) -> Placement | str:
-        return place(job, self.azure, self.sizes)
+        return place(job, self.rates.config, self.sizes)
 
     def price(self, placed: Placement | str, start: int, stop: int) -> Bill | Unpriced:
         """What it costs to hold those VMs from `start` to `stop`."""
@@ -98,25 +133,55 @@ class Tariff:
             if (timeline := self.rates[part.vm]) is None:
                 return Unpriced(NO_PRICE, part.vm)
             amounts.append((part.vm, self._cost_of(part, timeline, start, stop)))
-        return Bill(self.azure.currency, amounts, placed.from_partition, placed.cpus_guessed)
+        return Bill(self.rates.config.currency, amounts, placed.from_partition, placed.cpus_guessed)
+
+    def total(self, placed: Placement, start: int, stop: int) -> float:
+        """The sum of `price`, for VMs that are known to have one."""
+        bill = self.price(placed, start, stop)
+        return bill.total if isinstance(bill, Bill) else 0
+
+    def per_hour(self, part: Part, loads: Mapping[str, float]) -> float:
+        """What a part whose VM has a price burns now; `loads` has the oversubscribed nodes."""
+        vms = _vms(part, self.azure.share)
+        if loads and part.nodes:
+            vms *= math.fsum(1 / loads.get(node, 1) for node in part.nodes) / len(part.nodes)
+        return self.rates.known(part.vm).per_hour * vms
 
     def _cost_of(self, part: Part, timeline: Timeline, start: float, stop: float) -> float:
         cost = 0.0
         for until, rule in self.rules:
             if start < (end := stop if stop < until else until):
-                whole = timeline.charge(start, end).cost
-                if self.overloads:
-                    whole -= self._paid_by_others(part, timeline, start, end)
-                cost += whole * part.vms(rule)
+                cost += self._of_one_vm(part, timeline, start, end) * _vms(part, rule)
                 start = end
+        if start < stop:
+            cost += self._of_one_vm(part, timeline, start, stop) * _vms(part, self.azure.share)
         return cost
 
-    def _paid_by_others(self, part: Part, timeline: Timeline, start: float, stop: float) -> float:
-        """Of one VM's cost, on average over the nodes."""
-        return sum(
+    def _of_one_vm(self, part: Part, timeline: Timeline, start: float, stop: float) -> float:
+        """Less what others paid while the nodes were oversubscribed, on average over those."""
+        cost = timeline.charge(start, stop).cost
+        if not self.overloads:
+            return cost
+        return cost - sum(
             timeline.charge(max(start, overload.start), min(stop, overload.stop)).cost
             * (1 - 1 / overload.load)
             / len(part.nodes)
             for node in part.nodes
             for overload in within(self.overloads.get(node, ()), start, stop)
         )
+
+
+def stored_rates(db: Database, cluster: ClusterConfig, ask: ListPrices | None = None) -> Rates:
+    """The settled rates, and after them the stored list prices, or those that `ask` gives."""
+    config = cluster.azure or Azure()
+    prices = StoredPrices(cluster.name, config.currency)
+    return Rates(config, prices.settled(db), ask or prices.sightings(db).get)
+
+
+def stored_tariff(db: Database, cluster: ClusterConfig, ask: ListPrices | None = None) -> Tariff:
+    fleet, rates = Fleet(cluster.name), stored_rates(db, cluster, ask)
+    return Tariff(cluster, rates, VmSizes(fleet.sizes(db)), fleet.rules(db), fleet.overloads(db))
+
+
+def _vms(part: Part, rule: ShareRule) -> float:
+    return part.by_largest if rule == "largest" else part.by_cpus

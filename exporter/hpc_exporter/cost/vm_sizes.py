@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from operator import attrgetter
 
 from hpc_collectors.azure.vm import Host, Vm, parse_hosts_of_comment
@@ -17,9 +17,9 @@ _since = attrgetter("since")
 class VmSizes:
     """A node's name may stand for another size later, so each has a history."""
 
-    def __init__(self, histories: dict[str, list[SizePeriod]] | None = None) -> None:
-        self.histories = histories or {}
-        self.changed: set[str] = set()
+    def __init__(self, histories: Mapping[str, Sequence[SizePeriod]] | None = None) -> None:
+        self.histories = dict(histories or {})
+        self.changed: dict[str, Sequence[SizePeriod]] = {}
         self._only_size = {node: _only_size(past) for node, past in self.histories.items()}
 
     def note_comment(self, job: Job) -> None:
@@ -99,7 +99,7 @@ class VmSizes:
         return history[place - 1].host if place else None
 
     def _note(self, node: str, since: int, host: Host) -> None:
-        history = self.histories.setdefault(node, [])
+        history = self.histories.get(node, ())
         if history and history[-1].host == host and history[-1].since <= since:
             return
         place = bisect_right(history, since, key=_since)
@@ -107,8 +107,8 @@ class VmSizes:
             return
         first = place - 1 if place and history[place - 1].since == since else place
         stop = place + 1 if place < len(history) and history[place].host == host else place
-        history[first:stop] = [SizePeriod(since, host)]
-        self.changed.add(node)
+        history = [*history[:first], SizePeriod(since, host), *history[stop:]]
+        self.histories[node] = self.changed[node] = history
         self._only_size[node] = _only_size(history)
 
 

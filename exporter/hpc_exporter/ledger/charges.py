@@ -7,7 +7,6 @@ import msgspec
 from msgspec.structs import astuple
 
 from hpc_collectors.azure.vm import Vm
-from hpc_exporter.config.azure import ShareRule
 from hpc_exporter.ledger.prices import vm_key, vm_of
 from hpc_exporter.ledger.store import Database
 
@@ -41,9 +40,6 @@ class Part(msgspec.Struct, array_like=True, frozen=True, gc=False):
     nodes: tuple[str, ...] = ()  # empty where it is unknown with whom the job shares them
     least_load: float = 0  # the share of each node's CPUs that it is sure to hold
 
-    def vms(self, rule: ShareRule) -> float:
-        return self.by_largest if rule == "largest" else self.by_cpus
-
 
 class FinishedRun(msgspec.Struct, array_like=True, gc=False):
     """What is needed to charge a run once its VMs have prices."""
@@ -52,9 +48,11 @@ class FinishedRun(msgspec.Struct, array_like=True, gc=False):
     owner: tuple[str, str, str]
     span: tuple[int, int]  # the seconds that it is charged for
     ended: int
-    vms: float
+    vms: float  # what format 1 had in place of `parts`, of the VM that the run waits for
     efficiency: float | None
-    parts: tuple[Part, ...] = ()  # format 1 had only `vms`, of the VM that the run waits for
+    parts: tuple[Part, ...] = ()
+    from_partition: bool = False
+    cpus_guessed: bool = False
 
     @property
     def job(self) -> str:
@@ -92,11 +90,9 @@ class Charges(NamedTuple):
             ((self.cluster, *astuple(charged), now) for charged in charges),
         )
 
-    def add_waiting(self, db: Database, runs: Iterable[tuple[Vm, FinishedRun]]) -> None:
-        db.executemany(
-            "INSERT INTO waiting_runs VALUES (?, ?, ?, ?)",
-            ((self.cluster, vm_key(vm), run.ended, msgspec.json.encode(run)) for vm, run in runs),
-        )
+    def add_waiting(self, db: Database, vm: Vm, run: FinishedRun) -> None:
+        row = (self.cluster, vm_key(vm), run.ended, msgspec.json.encode(run))
+        db.execute("INSERT INTO waiting_runs VALUES (?, ?, ?, ?)", row)
 
     def waiting_vms(self, db: Database) -> list[Vm]:
         """Hops from one VM to the next in the index, however many runs wait."""

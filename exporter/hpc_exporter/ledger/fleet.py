@@ -101,11 +101,13 @@ class Fleet(NamedTuple):
             db.executemany("INSERT INTO share_rules VALUES (?, ?, ?)", ((*self, *r) for r in rules))
         return rules
 
-    def note_look(self, db: Database, now: int) -> int | None:
-        """Returns when the idle VMs were last counted."""
+    def last_look(self, db: Database) -> int | None:
+        """When the idle VMs were last counted."""
         row = db.execute("SELECT counted FROM idle_marks WHERE cluster = ?", self).fetchone()
-        db.execute("INSERT OR REPLACE INTO idle_marks VALUES (?, ?)", (self.cluster, now))
         return int(row[0]) if row else None
+
+    def note_look(self, db: Database, now: int) -> None:
+        db.execute("INSERT OR REPLACE INTO idle_marks VALUES (?, ?)", (self.cluster, now))
 
     def prune(self, db: Database, now: int) -> None:
         query = "DELETE FROM overloads WHERE cluster = ? AND stop < ?"

@@ -29,7 +29,7 @@ def client(azure, timeout=20, currency="USD"):
 
 
 def rates(api):
-    return {vm: price.per_hour for vm, price in api.fetch(F2.region, F2.sku).items()}
+    return {vm: price.per_hour for vm, price in api.fetch(F2.region, F2.sku)[0].items()}
 
 
 @given(st.permutations([*decoys(F2), *decoys(F2_SPOT), row(F2, 3), row(F2_SPOT, 1), row(HB, 9)]))
@@ -76,7 +76,7 @@ def test_real_pages(azure):
     names = ("paged-1", "paged-2", "empty", "row-missing")
     pages = ((SAMPLES / "prices" / f"{name}.json").read_text() for name in names)
     azure.faults = [(200, page.replace("{BASE_URL}", azure.url)) for page in pages]
-    prices = client(azure, currency="GBP").fetch("uksouth", "Standard_D2as_v5")
+    prices, _ = client(azure, currency="GBP").fetch("uksouth", "Standard_D2as_v5")
     assert [price.per_hour for price in prices.values()] == [0.077842, 0.010119]
     assert rates(client(azure)) == {}
     assert F2 not in rates(client(azure))
@@ -182,10 +182,10 @@ def test_the_environments_proxy_is_used(azure, monkeypatch):
 @pytest.mark.parametrize("typed", [str.upper, str.lower, lambda sku: sku.replace("_v", "_V")])
 def test_a_size_finds_its_price_in_any_letter_case(azure, sku, typed):
     azure.rows = [row(F2._replace(sku=sku), 0.5)]
-    prices = client(azure).fetch(F2.region, typed(sku))
+    prices, _ = client(azure).fetch(F2.region, typed(sku))
     assert {vm.sku: price.per_hour for vm, price in prices.items()} == {typed(sku): 0.5}
 
 
 def test_a_size_that_azure_itself_spells_oddly_is_asked_for_as_typed(azure):
     azure.rows = [row(F2._replace(sku="Standard_F2s_V2"), 0.5)]
-    assert len(client(azure).fetch(F2.region, "Standard_F2s_V2")) == len(azure.requests) == 1
+    assert len(client(azure).fetch(F2.region, "Standard_F2s_V2")[0]) == len(azure.requests) == 1

@@ -105,7 +105,7 @@ def test_a_reload_keeps_the_data_of_the_collectors_that_it_does_not_concern(site
 
 @pytest.mark.parametrize(
     ("broken", "collector", "expected"),
-    [((CostCounter, "charge"), "cost", (2, 100)), ((Tally, "amounts"), "ledger", (1, 150))],
+    [((CostCounter, "charge_running"), "cost", (2, 100)), ((Tally, "amounts"), "ledger", (1, 150))],
 )
 def test_a_fault_in_one_consumer_holds_up_no_other(site, monkeypatch, broken, collector, expected):
     site.restart(azure=AZURE)

@@ -11,15 +11,12 @@ from pytest import approx
 from hpc_collectors.azure.vm import Vm
 from hpc_collectors.records import Capacity, Listing, Node
 from hpc_exporter.config.azure import Azure, PartitionVm, Rate
-from hpc_exporter.config.schema import ClusterConfig
 from hpc_exporter.config.values import Size
 from hpc_exporter.cost.advice import cost_advice
 from hpc_exporter.cost.on_demand import OnDemand
-from hpc_exporter.ledger.store import Ledger
-from hpc_exporter.reports.cost.jobs import write_jobs
-from hpc_exporter.reports.cost.pricer import Pricer
 from tests.support import history
-from tests.support.azure import comment, read_csv
+from tests.support.azure import comment
+from tests.support.cost import jobs_csv, prices_for
 from tests.support.history import HOUR, NOW, run
 
 GIB = 1 << 30
@@ -49,12 +46,11 @@ def node(name, state="idle", allocated=0, cpus=4, queues=("cpu",), **fields):
     return Node(name, state, queues, Capacity.of(cpus, allocated, True), **fields)
 
 
-def reported(folder, jobs, config=CONFIG, ledger=None, nodes=()):
+def reported(jobs, config=CONFIG, ledger=None, nodes=()):
     """The cost of each row of jobs.csv, in order."""
-    pricer = Pricer(ClusterConfig("c", "slurm"), config, ledger or Ledger(folder / "none"))
-    runs = [(job, []) for job in jobs]
-    write_jobs(folder / "jobs.csv", runs, [], (0, 2 * NOW), pricer, nodes)
-    return [float(row["cost"]) for row in read_csv(folder / "jobs.csv")]
+    tariff = prices_for(config, ledger).tariff
+    rows, _ = jobs_csv([(job, []) for job in jobs], [], (0, 2 * NOW), tariff, nodes=nodes)
+    return [float(row["cost"]) for row in rows]
 
 
 class Site(history.Site):
@@ -97,14 +93,14 @@ def site(tmp_path, monkeypatch):
         (BOTH_GPUS | {"admin_comment": comment(GPU, 48, name="a", gpu_count=0)}, 1.25, 1.25),
     ],
 )
-def test_ten_hours_on_a_gpu_vm(tmp_path, fields, by_cpus, by_largest):
+def test_ten_hours_on_a_gpu_vm(fields, by_cpus, by_largest):
     config = replace(CONFIG, partitions={"cpu": size(GPU, 48, gpus=2, memory=Size(400 * GIB))})
     for share, cost in (("cpus", by_cpus), ("largest", by_largest)):
         jobs = [job(1, 0, 10, **fields)]
-        assert reported(tmp_path, jobs, replace(config, share=share)) == [approx(cost)]
+        assert reported(jobs, replace(config, share=share)) == [approx(cost)]
 
 
-def test_a_change_of_share_changes_only_what_follows(site, tmp_path):
+def test_a_change_of_share_changes_only_what_follows(site):
     site.active = [job(1, -4, 0, ended=False, **BOTH_GPUS)]
     assert site.at(0) == approx(4 * 3 / 24)
     site.configure(share="largest")
@@ -115,7 +111,7 @@ def test_a_change_of_share_changes_only_what_follows(site, tmp_path):
     assert site.at(10) == approx(0.5 + 3 + 1)
     site.configure(share="largest")
     assert site.run_costs() == [approx(4.5)]
-    assert reported(tmp_path, site.jobs, site.settings.azure, site.ledger) == [approx(4.5)]
+    assert reported(site.jobs, site.settings.azure, site.ledger) == [approx(4.5)]
 
 
 def test_what_a_release_without_share_charged_stays_by_cpus(site):
@@ -130,11 +126,11 @@ def test_what_a_release_without_share_charged_stays_by_cpus(site):
 
 
 @pytest.mark.parametrize("part", [{"id": "7+1"}, {"id": "7_1", "array_id": "7"}])
-def test_the_comment_of_another_part_does_not_price_a_job(tmp_path, part):
+def test_the_comment_of_another_part_does_not_price_a_job(part):
     own, other = (replace(job(1, 0, 1, hosts=(host,), cpus=4), **part) for host in "ab")
-    assert reported(tmp_path, [own, other]) == [1]
+    assert reported([own, other]) == [1]
     config = replace(CONFIG, partitions={"cpu": size(LARGE, 8)})
-    assert reported(tmp_path, [own, other], config) == [1, 5]
+    assert reported([own, other], config) == [1, 5]
 
 
 def test_jobs_outside_only_partitions_are_not_azures(site):
@@ -158,27 +154,27 @@ def test_jobs_outside_only_partitions_are_not_azures(site):
 MIXED = job(2, -2, -1, hosts=("a", "b", "c"), cpus=16)
 
 
-def test_a_nodes_size_is_known_from_an_earlier_job(site, tmp_path):
+def test_a_nodes_size_is_known_from_an_earlier_job(site):
     earlier = job(1, -4, -3, hosts=("b",), cpus=8, admin_comment=comment(LARGE, 8, name="b"))
     site.jobs = [MIXED, earlier]
     assert (site.at(0, sku="F4"), site.metric("cost_total", sku="E8")) == (2, 10 + 10)
     assert site.run_costs() == [12, 10]
-    assert reported(tmp_path, site.jobs) == [2, 10, 10]
+    assert reported(site.jobs) == [2, 10, 10]
 
 
-def test_a_nodes_size_is_known_from_its_partition_or_from_a_comment_on_all_nodes(tmp_path):
+def test_a_nodes_size_is_known_from_its_partition_or_from_a_comment_on_all_nodes():
     config = replace(CONFIG, partitions={"cpu": size(SMALL, 4), "big": size(LARGE, 8)})
     nodes = [node("b", cpus=8, queues=("cpu", "big"))]
-    assert reported(tmp_path, [MIXED], config, nodes=nodes) == [2, 10]
+    assert reported([MIXED], config, nodes=nodes) == [2, 10]
     entries = json.loads(MIXED.admin_comment) + json.loads(comment(LARGE, 8, name="b"))
-    assert reported(tmp_path, [replace(MIXED, admin_comment=json.dumps(entries))]) == [2, 10]
+    assert reported([replace(MIXED, admin_comment=json.dumps(entries))]) == [2, 10]
 
 
-def test_a_size_that_the_site_has_replaced_is_not_charged(tmp_path):
+def test_a_size_that_the_site_has_replaced_is_not_charged():
     old = [
         job(h, -4, -3, hosts=(h,), cpus=8, admin_comment=comment(LARGE, 8, name=h)) for h in "ab"
     ]
-    assert reported(tmp_path, [*old, job(3, -2, -1, hosts=("a", "b"), cpus=8)]) == [10, 10, 2]
+    assert reported([*old, job(3, -2, -1, hosts=("a", "b"), cpus=8)]) == [10, 10, 2]
 
 
 def test_a_run_waits_until_each_of_its_sizes_has_a_price(site):
@@ -189,7 +185,7 @@ def test_a_run_waits_until_each_of_its_sizes_has_a_price(site):
     assert site.at(0.1) == 102
 
 
-def test_jobs_that_oversubscribe_a_vm_share_its_cost(site, tmp_path):
+def test_jobs_that_oversubscribe_a_vm_share_its_cost(site):
     site.active = [job(1, -2, 0, ended=False), job(2, -1, 0, ended=False)]
     assert (site.at(0), site.metric("cost_per_hour")) == approx((2, 1))
     site.jobs = [job(2, -1, 1), job(3, 0.25, 0.75, cpus=2)]
@@ -200,7 +196,7 @@ def test_jobs_that_oversubscribe_a_vm_share_its_cost(site, tmp_path):
     assert site.at(3) == approx(5)
     shared = 1.5 / 2 + 0.5 / 2.5
     assert site.run_costs() == approx([shared, 0.5 * 0.5 / 2.5, 3 + shared])
-    assert reported(tmp_path, site.jobs) == approx(site.run_costs())
+    assert reported(site.jobs) == approx(site.run_costs())
 
 
 @pytest.mark.parametrize(
@@ -238,20 +234,20 @@ def test_a_record_that_never_comes_holds_up_only_its_node_and_not_for_long(site)
 
 @settings(max_examples=25, phases=[Phase.generate])
 @given(st.lists(st.tuples(st.integers(0, 5), st.integers(1, 4), st.integers(1, 4)), max_size=6))
-def test_a_vm_costs_what_its_jobs_hold_and_never_more_than_all_of_it(tmp_path_factory, runs):
+def test_a_vm_costs_what_its_jobs_hold_and_never_more_than_all_of_it(runs):
     jobs = [job(n, start, start + hours, cpus=cpus) for n, (start, hours, cpus) in enumerate(runs)]
     held = [
         sum(c for start, hours, c in runs if start <= hour < start + hours) for hour in range(9)
     ]
-    costs = reported(tmp_path_factory.getbasetemp(), jobs)
+    costs = reported(jobs)
     assert sum(costs) == approx(sum(min(1, cpus / 4) for cpus in held))
 
 
-def test_jobs_that_only_seem_to_share_a_vm_pay_in_full(tmp_path):
+def test_jobs_that_only_seem_to_share_a_vm_pay_in_full():
     suspended = replace(job(1, 0, 3), ended=NOW + 4 * HOUR)
-    assert reported(tmp_path, [suspended, job(2, 1, 2)]) == [3, 1]
+    assert reported([suspended, job(2, 1, 2)]) == [3, 1]
     three_and_one = job(1, 0, 1, hosts=("b", "a"), admin_comment=comment(SMALL, 4, name="b"))
-    assert reported(tmp_path, [three_and_one, job(2, 0, 1, cpus=3)]) == [1, 0.75]
+    assert reported([three_and_one, job(2, 0, 1, cpus=3)]) == [1, 0.75]
 
 
 def test_whole_vms_and_their_idle_part(site):

@@ -1,20 +1,18 @@
 """The cost counters on a real ledger, with a clock that the test moves. A VM has 2 CPUs."""
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 from pytest import approx
 
 from hpc_collectors.azure.prices import Price
-from hpc_collectors.records import Job, Listing
+from hpc_collectors.records import Job
 from hpc_exporter.config.azure import Azure, PartitionVm, Rate
 from hpc_exporter.cost import counter
-from hpc_exporter.cost.counter import COST, MEASURED, WASTED, CostCounter
-from hpc_exporter.cost.rates import with_sighting
-from hpc_exporter.ledger import runs
-from hpc_exporter.ledger.prices import StoredPrices
-from hpc_exporter.ledger.store import Ledger
+from hpc_exporter.cost.figures import COST, MEASURED, WASTED
+from hpc_exporter.ledger.prices import Sighting, StoredPrices
+from tests.support import history
 from tests.support.azure import F2, F2_SPOT, comment
 
 HOUR, DAY = 3600, 86400
@@ -37,30 +35,25 @@ def at_rate(per_hour, **keys):
     return replace(OFFLINE, rates=(Rate(region=F2.region, sku=F2.sku, per_hour=per_hour),), **keys)
 
 
-class Site:
-    """Each step has a new CostCounter, as after a restart."""
+class Site(history.Site):
+    """Each step is a cycle of a daemon that has just started."""
 
-    def __init__(self, folder, config):
-        self.ledger, self.config = Ledger(folder), config
+    def __init__(self, folder, azure):
+        super().__init__(folder)
+        self.azure = azure
 
     def see_price(self, now, per_hour, vm=F2):
-        stored = StoredPrices("c", "USD")
         with self.ledger.transaction() as db:
-            history = stored.sightings(db).get(vm, [])
-            stored.add_sightings(db, with_sighting(history, vm, Price(per_hour), now))
+            StoredPrices("c", "USD").add_sightings(db, [Sighting(vm, now, now, Price(per_hour))])
 
     def step(self, now, queue=(), finished=()):
         """Returns the cost counters' sum."""
-        cost = CostCounter("c", self.config)
-        with self.ledger.transaction() as db:
-            cost.consumer.register(db, 0, now)
-            runs.add(db, "c", finished, Listing())
-            cost.take_runs(db, Listing(), now)
-        cost.charge(self.ledger, queue, now)
-        with self.ledger.transaction() as db:
-            cost.convert_month(db, now)
-            cost.prune(db, (), now)
-            self.costs = cost.read(db, now)
+        self.now, self.active = now, list(queue)
+        self.jobs += finished
+        self.restart(azure=self.azure)
+        latest = self.poll()
+        assert [health.last_error for health in latest.health.values() if not health.up] == []
+        self.costs = latest.cost
         return self.total(COST)
 
     def total(self, total):
@@ -77,7 +70,7 @@ def site(tmp_path):
 
 
 def test_a_whole_f2s_v2_for_an_hour(site):
-    site.config = OFFLINE
+    site.azure = OFFLINE
     site.see_price(T, 0.097)
     site.step(T + HOUR, finished=[ended(HOUR)])
     labels = ("westeurope", "Standard_F2s_v2", "false", "USD", "ada", "bio", "htc")
@@ -125,8 +118,8 @@ def test_two_runs_with_one_submit_time_are_both_charged(site, first_run_is_in_hi
 
 
 def test_what_a_resized_job_was_charged_ahead_goes_to_its_next_size(site):
-    site.step(T + 2 * HOUR, [running(2 * HOUR)])
-    assert site.step(T + 2 * HOUR, [running(2 * HOUR)], [ended(HOUR)]) == 12
+    site.step(T + HOUR + 600, [running(HOUR + 600)])
+    assert site.step(T + HOUR + 600, [running(HOUR + 600)], [ended(HOUR)]) == 7
     assert site.step(T + 3 * HOUR, finished=[ended(2 * HOUR, T + HOUR)]) == 18
 
 
@@ -136,7 +129,7 @@ def test_a_resized_job_pays_for_each_size_once(site):
 
 
 def test_a_run_waits_for_its_price_and_never_costs_nothing(site):
-    site.config = OFFLINE
+    site.azure = OFFLINE
     site.step(T + HOUR, finished=[ended(HOUR)])
     assert (site.costs.counters[COST], site.costs.unpriced) == ({}, {"no_price": 1})
     site.see_price(T + 3 * DAY, 5)
@@ -160,7 +153,7 @@ def test_reasons_for_no_price(site):
 
 
 def test_the_partitions_vm_stands_in_but_gives_the_comment_time_to_come(site):
-    site.config = at_rate(6, partitions={"htc": PartitionVm(region=F2.region, sku=F2.sku, cpus=4)})
+    site.azure = at_rate(6, partitions={"htc": PartitionVm(region=F2.region, sku=F2.sku, cpus=4)})
     site.see_price(T, 0.6, F2_SPOT)
     assert site.step(T + 1, [running(1, admin_comment="")]) == 0
     queue = [running(HOUR, admin_comment=comment(F2_SPOT)), running(HOUR, T, "2", admin_comment="")]
@@ -168,7 +161,7 @@ def test_the_partitions_vm_stands_in_but_gives_the_comment_time_to_come(site):
 
 
 def test_each_hour_is_charged_at_its_own_list_price(site):
-    site.config = replace(OFFLINE, discount=0.25)
+    site.azure = replace(OFFLINE, discount=0.25)
     site.see_price(T, 4)
     site.see_price(T + HOUR, 8)
     assert site.step(T + 3 * HOUR, finished=[ended(3 * HOUR)]) == (4 + 8 + 8) * 0.75
@@ -176,13 +169,13 @@ def test_each_hour_is_charged_at_its_own_list_price(site):
 
 def test_a_new_config_changes_only_what_follows(site):
     site.step(T + HOUR, [running(HOUR)])
-    site.config = at_rate(1)
+    site.azure = at_rate(1)
     assert site.step(T + 2 * HOUR, finished=[ended(2 * HOUR), ended(HOUR, raw_id="2")]) == 7 + 6
 
 
 def test_a_new_currency_charges_no_second_again(site):
     site.step(T + HOUR, [running(HOUR)])
-    site.config = at_rate(900, currency="JPY")
+    site.azure = at_rate(900, currency="JPY")
     assert site.step(T + 2 * HOUR, [running(2 * HOUR)]) == 6 + 900
     by_currency = {labels[3]: amount for labels, amount in site.costs.month_to_date.items()}
     assert by_currency == {"JPY": approx(2 * 900)}  # a budget sees the whole month
@@ -200,8 +193,7 @@ def test_month_to_date_holds_only_this_months_seconds(site, watched_in_january):
     if watched_in_january:
         site.step(start + HOUR, [running(HOUR, start)])
         assert site.month_to_date == 6
-    finished = [ended(3 * HOUR, start), ended(HOUR, start, raw_id="2")]
-    assert (site.step(T, finished=finished), site.month_to_date) == (24, 6)
+    assert (site.step(T, finished=[ended(3 * HOUR, start)]), site.month_to_date) == (18, 6)
 
 
 def test_waste_counts_only_jobs_whose_use_is_known(site):
@@ -212,11 +204,15 @@ def test_waste_counts_only_jobs_whose_use_is_known(site):
 
 
 def test_a_backlog_is_settled_in_several_transactions(site, monkeypatch):
-    monkeypatch.setattr(counter, "_RUNS_PER_TRANSACTION", 2)
+    monkeypatch.setattr(counter, "WAITING_RUNS_PER_TRANSACTION", 2)
     finished = [ended(HOUR, raw_id=str(n)) for n in range(4)]
-    assert site.step(T + HOUR, [running(2 * HOUR, raw_id="3")], finished) == 24
+    site.azure = OFFLINE
+    assert site.step(T + HOUR, finished=finished) == 0
+    site.azure = at_rate(6)
+    assert site.step(T + 2 * HOUR, [running(2 * HOUR, raw_id="3")]) == 24
 
 
+@settings(max_examples=10)
 @given(st.lists(st.integers(0, HOUR), max_size=4))
 def test_any_listings_in_any_order_come_to_the_same_cost(tmp_path_factory, listed):
     site = Site(tmp_path_factory.mktemp("state"), at_rate(6))

@@ -4,35 +4,33 @@ import pytest
 from msgspec.structs import replace
 
 from hpc_exporter.config.azure import Azure, Rate
-from hpc_exporter.config.schema import ClusterConfig
-from hpc_exporter.cost.price_list import PriceList
-from hpc_exporter.cost.rates import Terms
-from hpc_exporter.ledger.store import Ledger
-from tests.support.azure import F2, F2_SPOT, HB, row
+from tests.support import history
+from tests.support.azure import F2, F2_SPOT, HB, comment, row
+from tests.support.cost import prices_for
 
 T, HOUR, DAY = 1_800_000_000, 3600, 86400
 
 
-class Site:
+class Site(history.Site):
     def __init__(self, azure, folder):
-        self.azure, self.ledger = azure, Ledger(folder)
-        self.config = Azure(prices_url=azure.prices_url)
-        self.restart()
-
-    def restart(self):
-        self.list = PriceList(ClusterConfig("c", "slurm"), self.config, clock=lambda: self.now)
-        self.list.save(self.ledger)
+        super().__init__(folder)
+        self.azure = azure
+        unsettled = {"cost": False, "history": False}
+        self.restart(azure=Azure(prices_url=azure.prices_url), collectors=unsettled)
 
     def refresh(self, now, price=None, wanted=(F2,)):
+        """A cycle in which jobs run on these VMs. Returns what the prices collector failed at."""
         self.now = now
         if price:
             self.azure.rows = [row(F2, price)]
-        failures = self.list.refresh_all(wanted)
-        self.list.save(self.ledger)
-        return failures
+        listed = (history.run(n, now, admin_comment=comment(vm)) for n, vm in enumerate(wanted))
+        self.active = [replace(job, state="running", ended=None) for job in listed]
+        self.latest = self.poll().prices
+        return self.latest.failures
 
     def charge(self, start, hours=1):
-        timeline = Terms(self.config).timeline(F2, [], self.list.sightings[F2])
+        offline = replace(self.settings.azure, prices_url=None)
+        timeline = prices_for(offline, self.ledger).tariff.rates[F2]
         charge = timeline.charge(start, start + hours * HOUR)
         return charge.cost, charge.price.per_hour, charge.backdated
 
@@ -58,13 +56,13 @@ def test_the_last_good_price_stays_and_ages(site, azure):
     assert site.refresh(T + 8 * HOUR) == site.refresh(T + 8 * HOUR + 60) == []
     assert len(azure.requests) == 3
     assert site.charge(T + 8 * HOUR) == (2, 2, False)
-    assert site.list.sightings[F2][-1].seen == T
+    assert [sighting.seen for sighting in site.latest.records] == [T]
 
 
 def test_one_sizes_failure_does_not_stop_the_others_but_a_429_does(site, azure):
     azure.faults = [(500, "")]
     assert len(site.refresh(T, wanted=[HB, F2])) == 1
-    assert set(site.list.sightings) == {F2, F2_SPOT}
+    assert {sighting.vm for sighting in site.latest.records} == {F2, F2_SPOT}
     azure.faults = [(429, "")]
     assert len(site.refresh(T + DAY, wanted=[HB, F2])) == 1
     assert len(azure.requests) == 3
@@ -84,7 +82,6 @@ def test_prices_over_time(site):
 def test_a_configured_rate_wins_undiscounted_and_is_not_asked_for(site, azure):
     site.refresh(T, 2)
     rate = Rate(region="West Europe", sku="standard_f2s_v2", per_hour=7)
-    site.config = replace(site.config, rates=(rate,), discount=0.5)
-    site.restart()
+    site.restart(azure=replace(site.settings.azure, rates=(rate,), discount=0.5))
     site.refresh(T + DAY)
     assert (site.charge(T), len(azure.requests)) == ((7, 7, False), 1)

@@ -17,21 +17,20 @@ from hpc_collectors.records import Job, Listing, Selection
 from hpc_collectors.slurm import report_row, squeue
 from hpc_collectors.slurm.report import runs_between
 from hpc_collectors.slurm.scheduler import Slurm
+from hpc_collectors.spans import Span
 from hpc_exporter.cli.main import main
 from hpc_exporter.cli.options import time_span
 from hpc_exporter.config.azure import Azure
-from hpc_exporter.config.schema import ClusterConfig
 from hpc_exporter.config.strict_yaml import ConfigError
 from hpc_exporter.demo import azure as demo
 from hpc_exporter.demo.slurm import SimulatedSlurm
 from hpc_exporter.demo.world import World
 from hpc_exporter.ledger.prices import Sighting, StoredPrices
 from hpc_exporter.ledger.store import Ledger
-from hpc_exporter.reports.cost.jobs import write_jobs
 from hpc_exporter.reports.cost.partitions import write_partitions
-from hpc_exporter.reports.cost.pricer import Pricer
 from hpc_exporter.reports.cost.summary import summarize
 from tests.support.azure import F2, HB, comment, read_csv, usage
+from tests.support.cost import jobs_csv, prices_for
 from tests.support.replay import SHARED_SAMPLES, needs_shared_samples
 from tests.support.slurm import add_table
 
@@ -42,13 +41,9 @@ WORLD = World(2, 40)
 SAMPLES = SHARED_SAMPLES / "azure"
 
 
-def pricer_for(config, folder):
-    return Pricer(ClusterConfig("c", "slurm"), config, Ledger(folder))
-
-
 @pytest.fixture
-def pricer(azure, tmp_path):
-    return lambda: pricer_for(Azure(prices_url=azure.prices_url), tmp_path)
+def prices(azure):
+    return prices_for(Azure(prices_url=azure.prices_url))
 
 
 @pytest.fixture
@@ -64,7 +59,7 @@ def cyclecloud(azure, tmp_path):
 
 def runs(start, end, tools=None):
     tools = tools or SimulatedSlurm("c", WORLD, lambda: NOW)
-    return runs_between(Slurm(tools), start, end, ["jobid", "elapsedraw"], Listing())
+    return runs_between(Slurm(tools), [Span(start, end)], ["jobid", "elapsedraw"], Listing())
 
 
 def job(name="", **fields):
@@ -73,19 +68,17 @@ def job(name="", **fields):
     return Job("7", "7", "ada", "bio", "htc", "completed", **usual | fields), [name]
 
 
-def write(out, jobs, pricer):
-    summary = write_jobs(out / "jobs.csv", jobs, ["jobname"], (T, NOW), pricer)
-    return read_csv(out / "jobs.csv"), summarize(summary, (T, NOW), 0)
+def write(jobs, prices, **options):
+    rows, summary = jobs_csv(jobs, ["jobname"], (T, NOW), prices.tariff, **options)
+    return rows, summarize(summary, (T, NOW), 0)
 
 
 @settings(max_examples=10)
 @given(st.integers(T + 1, NOW - 1))
-def test_adjacent_reports_add_up_to_the_clusters_own_seconds(tmp_path_factory, middle):
-    folder = tmp_path_factory.getbasetemp()
-    pricer, seconds, cost = pricer_for(demo.CONFIG, folder), {}, 0
+def test_adjacent_reports_add_up_to_the_clusters_own_seconds(middle):
+    tariff, seconds, cost = prices_for(demo.CONFIG).tariff, {}, 0
     for span in ((T, middle), (middle, NOW)):
-        write_jobs(folder / "jobs.csv", runs(*span), ["jobid", "elapsedraw"], span, pricer)
-        for row in read_csv(folder / "jobs.csv"):
+        for row in jobs_csv(runs(*span), ["jobid", "elapsedraw"], span, tariff)[0]:
             seconds[row["jobid"]] = seconds.get(row["jobid"], 0) + int(row["elapsedraw"])
             cost += float(row["cost"])
     jobs = [j for j in WORLD.between(T, NOW, NOW) if j.started and demo.admin_comment(WORLD, j)]
@@ -138,7 +131,7 @@ def test_running_jobs_without_a_controller_are_a_failure_and_booting_ones_have_n
     tools, problems = Controller("c", WORLD, lambda: NOW), Listing()
     assert {job.started for job, _ in runs(T, NOW, tools) if not job.ended} == {None}
     tools.down = True
-    jobs = [job for job, _ in runs_between(Slurm(tools), T, NOW, [], problems)]
+    jobs = [job for job, _ in runs_between(Slurm(tools), [Span(T, NOW)], [], problems)]
     assert any(job.admin_comment for job in jobs)
     assert problems.failures == ["the VMs of running jobs are unknown: squeue: no controller"]
 
@@ -186,8 +179,8 @@ def test_the_reason_why_a_job_has_no_price_fits_a_terminal(replay, tmp_path, cap
     ) in capsys.readouterr().out
 
 
-def test_columns_and_an_unrounded_cost(out, pricer):
-    rows, summary = write(out, [job("a", elapsed=1, cpus=1)], pricer())
+def test_columns_and_an_unrounded_cost(prices):
+    rows, summary = write([job("a", elapsed=1, cpus=1)], prices)
     assert list(rows[0].items()) == [
         *{"jobname": "a", "sku_name": "Standard_F2s_v2", "region": "westeurope"}.items(),
         *{"spot": "False", "meter": "F2s v2", "meterid": "id-F2s v2"}.items(),
@@ -197,22 +190,22 @@ def test_columns_and_an_unrounded_cost(out, pricer):
     assert summary["jobs"]["at_later_price"] == 1
 
 
-def test_names_stay_text(out, pricer):
-    formulas = ["=1+1", "+x", "-x", "@x", "\t=x"]
-    plain = ['a,"b"\nc', "a,b", '"', "a\nb", "x\r=1", " a", "", "données", "a=b"]
-    rows, _ = write(out, map(job, formulas + plain), pricer())
-    assert [row["jobname"] for row in rows] == [f"'{name}" for name in formulas] + plain
+def test_names_stay_text(prices):
+    formulas = ["=1+1", "+x", "-x", "@x", " =x"]
+    plain = ['a,"b"c', "a,b", '"', " a", "", "données", "a=b"]
+    spelt_out = {"a\nb": r"a\nb", "x\r=1": r"x\r=1", "\t=x": r"\t=x", "\x1b[2J": r"\x1b[2J"}
+    rows, _ = write(map(job, [*formulas, *plain, *spelt_out]), prices)
+    expected = [*(f"'{name}" for name in formulas), *plain, *spelt_out.values()]
+    assert [row["jobname"] for row in rows] == expected
 
 
-def test_a_selected_job_still_shares_its_vm_with_the_others(out, pricer):
+def test_a_selected_job_still_shares_its_vm_with_the_others(prices):
     ada, bob = (job(name, hosts=("c1-htc-1",)) for name in ("ada's", "bob's"))
     bob[0].user = "bob"
     only_bob = Selection(users=frozenset({"bob"}))
-    jobs = [ada, job(started=None), bob]
-    summary = write_jobs(out / "jobs.csv", jobs, ["jobname"], (T, NOW), pricer(), (), only_bob)
-    (row,) = read_csv(out / "jobs.csv")
+    (row,), summary = write([ada, job(started=None), bob], prices, selection=only_bob)
     assert (row["jobname"], float(row["cost"])) == ("bob's", approx(0.097 / 2))
-    assert summarize(summary, (T, NOW), 0)["jobs"]["total"] == 1
+    assert summary["jobs"]["total"] == 1
 
 
 def test_filters_leave_out_the_files_of_whole_vms(azure, out, capsys):
@@ -233,14 +226,14 @@ def test_filters_leave_out_the_files_of_whole_vms(azure, out, capsys):
     assert "whole VMs" in summary["problems"][0]
 
 
-def test_jobs_without_a_price_are_counted_and_have_no_row(out, pricer):
+def test_jobs_without_a_price_are_counted_and_have_no_row(prices):
     jobs = [
         job(admin_comment=""),
         job(admin_comment="5"),
         job(admin_comment=comment(vm_size="Standard_Unheard")),
         job(admin_comment="", started=None, count=3),
     ]
-    rows, summary = write(out, jobs, pricer())
+    rows, summary = write(jobs, prices)
     assert (rows, summary["cost"]) == ([], None)
     counts = {"total": 6, "unprocessed": 6, "comment_errors": 2, "never_started": 3}
     assert counts.items() <= summary["jobs"].items()
@@ -251,21 +244,22 @@ def test_jobs_without_a_price_are_counted_and_have_no_row(out, pricer):
     }
 
 
-def test_a_failure_half_way_leaves_the_earlier_file(out, pricer):
-    def failing():
-        yield job()
-        raise CollectionError("sacct failed")
-
+def test_a_failure_half_way_leaves_the_earlier_file(replay, out, tmp_path, capsys):
+    add_table(replay, "squeue", squeue, [])
+    replay.script("sacct", "echo broken >&2; exit 1")
+    cluster = {"name": "c", "scheduler": "slurm", "commands": replay.commands}
+    config = tmp_path / "config.yml"
+    config.write_text(json.dumps({"clusters": [cluster], "state_dir": str(tmp_path)}))
     (out / "jobs.csv").write_text("earlier")
-    with pytest.raises(CollectionError):
-        write(out, failing(), pricer())
+    assert main(["cost", "--config.file", str(config), "-o", str(out)]) == 1
+    assert "broken" in capsys.readouterr().err
     assert [(file.name, file.read_text()) for file in out.iterdir()] == [("jobs.csv", "earlier")]
 
 
-def test_after_a_long_429_nothing_more_is_asked(azure, out, pricer):
+def test_after_a_long_429_nothing_more_is_asked(azure, prices):
     azure.faults = [(429, "", {"Retry-After": 3600})]
-    rows, _ = write(out, [job(), job(admin_comment=comment(HB))], chosen := pricer())
-    assert (rows, len(chosen.failures), len(azure.requests)) == ([], 1, 1)
+    rows, _ = write([job(), job(admin_comment=comment(HB))], prices)
+    assert (rows, len(prices.failures), len(azure.requests)) == ([], 1, 1)
 
 
 def test_the_partition_files_agree_though_the_price_changed(azure, out, tmp_path, cyclecloud):
@@ -278,29 +272,29 @@ def test_the_partition_files_agree_though_the_price_changed(azure, out, tmp_path
         usage(times[0], times[1], htc=[(F2, 2, 6)]),
         usage(times[1], times[2], htc=[(F2, 2, 2), (HB, 120, 120)]),
     ]
-    offline = pricer_for(replace(demo.CONFIG, rates=()), tmp_path)
+    offline = prices_for(replace(demo.CONFIG, rates=()), Ledger(tmp_path)).tariff
     summary = write_partitions(out, cyclecloud, (T, NOW), offline)
     assert [row["cost"] for row in read_csv(out / "partition_hourly.csv")] == ["3.0", "5.0"]
     assert [(r["cost"], r["rate"]) for r in read_csv(out / "partition.csv")] == [("8.0", "2.0")]
     assert (summary.cost, summary.unpriced) == (8, ["htc"])
 
 
-def test_both_partition_files_or_neither(azure, out, pricer, cyclecloud):
+def test_both_partition_files_or_neither(azure, out, prices, cyclecloud):
     azure.faults = [None, (500, "")]
     with pytest.raises(CollectionError, match="500"):
-        write_partitions(out, cyclecloud, (T, NOW), pricer())
+        write_partitions(out, cyclecloud, (T, NOW), prices.tariff)
     assert list(out.iterdir()) == []
 
 
 @needs_shared_samples
-def test_the_usage_samples(azure, out, pricer, cyclecloud):
+def test_the_usage_samples(azure, out, prices, cyclecloud):
     def sample(name):
         return json.loads((SAMPLES / name).read_text())
 
     files = SAMPLES.glob("prices/westeurope-*")
     azure.rows = [row for file in files for row in sample(file)["Items"]]
     azure.usage = {name: sample(f"usage/{name}.json")["usage"] for name in ("total", "hourly")}
-    assert write_partitions(out, cyclecloud, (T, NOW), pricer()).cost == approx(14.439278)
+    assert write_partitions(out, cyclecloud, (T, NOW), prices.tariff).cost == approx(14.439278)
     for name in ("partition.csv", "partition_hourly.csv"):
         rows, expected = read_csv(out / name), read_csv(SAMPLES / "usage" / f"expected-{name}")
         assert list(rows[0]) == list(expected[0])
@@ -308,7 +302,7 @@ def test_the_usage_samples(azure, out, pricer, cyclecloud):
             row | {"cost": float(row["cost"])} for row in expected
         ]
     azure.usage["total"] = sample("usage/sparse.json")["usage"]
-    summary = write_partitions(out, cyclecloud, (T, NOW), pricer())
+    summary = write_partitions(out, cyclecloud, (T, NOW), prices.tariff)
     assert (summary.cost, summary.unpriced) == (approx(0.194), ["login", "gpu", "dynamic"])
 
 

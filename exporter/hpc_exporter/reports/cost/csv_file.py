@@ -11,7 +11,7 @@ from typing import TextIO
 from hpc_collectors.azure.prices import Price
 from hpc_collectors.azure.vm import Vm
 from hpc_exporter.outputs.files import whole_file
-from hpc_exporter.render.text import as_text
+from hpc_exporter.render.text import as_text, printable
 
 PRICE_COLUMNS = ("sku_name", "region", "spot", "meter", "meterid", "metercat", "rate", "currency")
 
@@ -30,7 +30,7 @@ def csv_file(path: Path, header: Sequence[str]) -> Iterator[TextIO]:
 
 
 def joined(cells: Cells) -> str:
-    """A row, or a part of one, without a line's end. Pass its texts through `as_text`."""
+    """A row, or a part of one, without a line's end. Pass its texts through `text_cell`."""
     line = io.StringIO()
     csv.writer(line).writerow(cells)
     return line.getvalue().removesuffix(LINE_END)
@@ -42,12 +42,16 @@ def leading_texts(cells: Sequence[str]) -> str:
     Few rows need quotes, and the csv module takes four times as long to find that out.
     """
     line = ",".join((*cells, ""))
-    needs_quotes = line.count(",") > len(cells) or '"' in line or "\n" in line or "\r" in line
-    if needs_quotes or _MAY_BE_FORMULA.search("," + line):
-        return joined((*map(as_text, cells), ""))
+    needs_quotes = line.count(",") > len(cells) or '"' in line
+    if needs_quotes or not line.isprintable() or _MAY_BE_FORMULA.search("," + line):
+        return joined((*map(text_cell, cells), ""))
     return line
 
 
+def text_cell(text: str) -> str:
+    return as_text(printable(text))
+
+
 def price_cells(vm: Vm, price: Price, currency: str) -> Cells:
-    meter = map(as_text, (price.meter, price.meter_id, price.category))
+    meter = map(text_cell, (price.meter, price.meter_id, price.category))
     return (vm.sku, vm.region, vm.spot, *meter, price.per_hour, currency)

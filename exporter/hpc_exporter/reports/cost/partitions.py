@@ -8,9 +8,14 @@ from pathlib import Path
 from hpc_collectors.azure.cyclecloud import CycleCloud, Interval, VmUse
 from hpc_collectors.azure.prices import Price
 from hpc_collectors.azure.vm import Vm
-from hpc_exporter.render.text import as_text
-from hpc_exporter.reports.cost.csv_file import PRICE_COLUMNS, Cells, csv_file, price_cells
-from hpc_exporter.reports.cost.pricer import Pricer
+from hpc_exporter.cost.tariff import Tariff
+from hpc_exporter.reports.cost.csv_file import (
+    PRICE_COLUMNS,
+    Cells,
+    csv_file,
+    price_cells,
+    text_cell,
+)
 
 PARTITION_FILES = ("partition.csv", "partition_hourly.csv")
 
@@ -24,7 +29,7 @@ class PartitionSummary:
 
 
 def write_partitions(
-    folder: Path, cyclecloud: CycleCloud, span: tuple[int, int], pricer: Pricer
+    folder: Path, cyclecloud: CycleCloud, span: tuple[int, int], tariff: Tariff
 ) -> PartitionSummary:
     """Writes both files, or neither."""
     summary = PartitionSummary()
@@ -36,24 +41,24 @@ def write_partitions(
     ):
         for interval in cyclecloud.hourly(*span):
             for use in interval.uses:
-                if price := _price(use, interval, pricer):
-                    cells = (interval.start, interval.end, *_cells(use, price, pricer))
+                if price := _price(use, interval, tariff):
+                    cells = (interval.start, interval.end, *_cells(use, price, tariff))
                     csv.writer(hourly_file).writerow(cells)
                     hours_at[use.nodearray, use.vm][price.per_hour] += use.vm_hours
         for interval in totals:
             summary.unpriced += interval.incomplete
             for use in interval.uses:
-                if price := _price(use, interval, pricer):
+                if price := _price(use, interval, tariff):
                     price = _weighted(price, hours_at[use.nodearray, use.vm])
-                    csv.writer(total_file).writerow(_cells(use, price, pricer))
+                    csv.writer(total_file).writerow(_cells(use, price, tariff))
                     summary.cost += use.vm_hours * price.per_hour
                 else:
                     summary.unpriced.append(use.nodearray)
     return summary
 
 
-def _price(use: VmUse, interval: Interval, pricer: Pricer) -> Price | None:
-    timeline = pricer.timeline(use.vm)
+def _price(use: VmUse, interval: Interval, tariff: Tariff) -> Price | None:
+    timeline = tariff.rates[use.vm]
     return timeline.charge(*interval.seconds).price if timeline else None
 
 
@@ -64,6 +69,6 @@ def _weighted(price: Price, hours_at: dict[float, float]) -> Price:
     return price._replace(per_hour=round(sum(r * h for r, h in hours_at.items()) / hours, 12))
 
 
-def _cells(use: VmUse, price: Price, pricer: Pricer) -> Cells:
-    prices = price_cells(use.vm, price, pricer.config.currency)
-    return (as_text(use.nodearray), use.core_hours, use.vm_hours * price.per_hour, *prices)
+def _cells(use: VmUse, price: Price, tariff: Tariff) -> Cells:
+    prices = price_cells(use.vm, price, tariff.azure.currency)
+    return (text_cell(use.nodearray), use.core_hours, use.vm_hours * price.per_hour, *prices)
