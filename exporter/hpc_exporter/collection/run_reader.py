@@ -1,11 +1,10 @@
 """The one reader of finished runs over a range of dates, for every report."""
 
-import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from hpc_collectors import spans
 from hpc_collectors.errors import CollectionError, NotApplicable
@@ -14,10 +13,12 @@ from hpc_collectors.scheduler import Scheduler
 from hpc_collectors.spans import Span
 from hpc_collectors.windows import Windows
 from hpc_exporter.ledger import progress, runs
-from hpc_exporter.ledger.progress import Progress
+from hpc_exporter.ledger.progress import OVERLAP_SECONDS, Progress
 from hpc_exporter.ledger.store import Ledger, LedgerError
 
-log = logging.getLogger(__name__)
+GapKind = Literal["failed", "forgotten", "hidden", "unread", "damaged"]
+
+_FORGOTTEN = "the scheduler no longer keeps them, and the ledger does not have them"
 
 
 class Gap(NamedTuple):
@@ -26,7 +27,11 @@ class Gap(NamedTuple):
     start: int
     end: int
     cause: str
-    is_failure: bool  # else the scheduler works, and has forgotten them
+    kind: GapKind
+
+    @property
+    def is_failure(self) -> bool:
+        return self.kind == "failed"
 
     def __str__(self) -> str:
         start, end = (time.strftime("%F %T", time.gmtime(moment)) for moment in self[:2])
@@ -38,19 +43,21 @@ class RunReader:
 
     They come from the ledger as far as that is readable and has them, and else from the scheduler,
     in no set order. A run that never started begins when it ends. After the last run, `gaps` says
-    what neither had, and `problems` counts the records that could not be read.
+    what neither had, and `problems` counts the records that could not be read. Without a
+    scheduler only the ledger is read.
     """
 
     def __init__(
         self,
         cluster: str,
-        scheduler: Scheduler,
+        scheduler: Scheduler | None,
         ledger: Ledger | None,
         span: Span,
         selection: Selection,
     ) -> None:
         self.gaps: list[Gap] = []
         self.problems: Listing[Job] = Listing()
+        self.ledger_problem = ""  # why a ledger that is there was not used
         self.on_progress: Callable[[float], None] = lambda fraction: None
         self._cluster = cluster
         self._scheduler = scheduler
@@ -75,21 +82,22 @@ class RunReader:
                 if number % 1000 == 0:
                     self._report_progress(job.ended or start)
                 yield job
+        if self._scheduler is None:
+            self.gaps = _lacking_in_ledger(read, start, now)
+            return
         # Where the ledger has read the history, only late records can be lacking, which is no gap.
         unknown = spans.within(
             read.missing(start, now) + read.forgotten if read else everything, start, now
         )
         try:
-            yield from self._from_scheduler(lacking)
+            yield from self._from_scheduler(self._scheduler, lacking)
         except (CollectionError, NotApplicable) as error:
             for gap in spans.within(unknown, lacking[0].start, now):
-                self.gaps.append(Gap(*gap, str(error), is_failure=True))
+                self.gaps.append(Gap(*gap, str(error), "failed"))
         with suppress(CollectionError):  # then it is not known to have forgotten any
             if unknown and not self.gaps and (kept := self._scheduler.history_kept()) is not None:
-                cause = "the scheduler no longer keeps them, and the ledger does not have them"
-                self.gaps += (
-                    Gap(*gap, cause, False) for gap in spans.within(unknown, 0, now - kept)
-                )
+                gone = spans.within(unknown, 0, now - kept)
+                self.gaps += (Gap(*gap, _FORGOTTEN, "forgotten") for gap in gone)
 
     def _ledger_progress(self) -> Progress | None:
         if self._ledger:
@@ -98,14 +106,13 @@ class RunReader:
                     self._last_seq = runs.last_seq(db)
                     return progress.load(db, self._cluster)
             except LedgerError as error:
-                log.warning("asking the scheduler instead of the ledger: %s", error)
-                self._ledger = None
+                self.ledger_problem, self._ledger = str(error), None
         return None
 
-    def _from_scheduler(self, lacking: list[Span]) -> Iterator[Job]:
+    def _from_scheduler(self, scheduler: Scheduler, lacking: list[Span]) -> Iterator[Job]:
         """Takes from `lacking` what it has read, so that a failure leaves the rest there."""
         end, windows = self._span.end, Windows()
-        history = partial(self._scheduler.history_of, selection=self._selection)
+        history = partial(scheduler.history_of, selection=self._selection)
 
         def read(parts: list[Span]) -> Iterator[Job]:
             for part in parts:
@@ -117,7 +124,7 @@ class RunReader:
         # A range that ends now needs no question of its own for the last few seconds.
         is_recent = lacking[-1].end - end < windows.width
         yield from read(lacking[:] if is_recent else spans.within(lacking, 0, end))
-        if lacking and (found := self._scheduler.history_across(end, self._selection)):
+        if lacking and (found := scheduler.history_across(end, self._selection)):
             yield from self._new(found, lacking)
         else:
             yield from read(lacking[:])
@@ -141,3 +148,14 @@ class RunReader:
     def _report_progress(self, moment: int) -> None:
         start, end = self._span
         self.on_progress(min(1, (moment - start) / max(1, end - start)))
+
+
+def _lacking_in_ledger(read: Progress | None, start: int, now: int) -> list[Gap]:
+    unread = "the ledger does not have them"
+    if read is None:
+        return [Gap(start, now, unread, "unread")] if start < now else []
+    # The minutes since the last poll are no gap.
+    missing = read.missing(start, now if now - read.read_to > OVERLAP_SECONDS else read.read_to)
+    gaps = [Gap(*gap, unread, "unread") for gap in missing]
+    gaps += (Gap(*gap, _FORGOTTEN, "forgotten") for gap in spans.within(read.forgotten, start, now))
+    return sorted(gaps)

@@ -10,6 +10,8 @@ from msgspec.structs import astuple
 
 from hpc_collectors.errors import CollectionError
 from hpc_collectors.records import Job, Selection
+from hpc_collectors.spans import Span
+from hpc_exporter.collection.run_reader import RunReader
 from hpc_exporter.ledger import runs
 from tests.support.history import DAY, HOUR, NOW, Site, run
 
@@ -102,6 +104,16 @@ def test_the_part_that_neither_has_is_named(site):
         " sacct: down"
     )
     assert read(site, NOW - 2 * DAY, NOW)[1] == []
+
+
+def test_without_a_scheduler_the_ledger_alone_is_read_and_what_it_lacks_is_named(site):
+    site.now += 60
+    with site.clock():
+        span = Span(NOW - 3 * DAY, site.now)
+        reader = RunReader(site.cluster.name, None, site.ledger, span, Selection())
+        assert len(list(reader)) == 11
+    assert [(*gap[:2], gap.kind) for gap in reader.gaps] == [(span.start, NOW - 2 * DAY, "unread")]
+    assert site.windows == []
 
 
 def test_what_the_scheduler_had_forgotten_when_it_was_read_stays_a_gap(tmp_path):
