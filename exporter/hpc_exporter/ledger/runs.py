@@ -1,41 +1,34 @@
-"""The table of finished runs.
+"""The table of finished runs."""
 
-A record is the Job's values in the order of its fields. New fields go last and have defaults, so
-records of any age open without a new format.
-"""
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from typing import Any
 
-from collections.abc import Iterable, Iterator
-from typing import Any, get_args, get_origin
-
-import msgspec
-from msgspec.structs import FieldInfo, astuple, fields
+from msgspec.structs import replace
 
 from hpc_collectors.records import Job, Listing, Selection
+from hpc_exporter.ledger.record import DamagedRecord
+from hpc_exporter.ledger.record import job_of as job_of
+from hpc_exporter.ledger.record import record_of as record_of
 from hpc_exporter.ledger.schema import LONG_RUN_SECONDS
 from hpc_exporter.ledger.store import Database, Ledger, number
 
 _RUNS_PER_READING = 5000  # a reader holds writers off, so it lets go often
 
 
-def _stored(field: FieldInfo) -> tuple[str, Any] | tuple[str, Any, Any]:
-    """Any value is taken as it was stored, but lists become tuples again."""
-    if field.default == ():
-        has_pairs = get_origin(get_args(field.type)[0]) is tuple
-        return field.name, tuple[tuple[Any, ...], ...] if has_pairs else tuple[Any, ...], ()
-    return (field.name, Any) if field.required else (field.name, Any, field.default)
-
-
-# It passes over the values that a later release has added.
-_Record = msgspec.defstruct("_Record", map(_stored, fields(Job)), array_like=True, gc=False)
-_encode = msgspec.msgpack.Encoder().encode
-_decode = msgspec.msgpack.Decoder(_Record).decode
-
-
 def add(db: Database, cluster: str, jobs: Iterable[Job], problems: Listing[Any]) -> None:
-    """Stores the runs that are not yet there."""
+    """Stores the runs that are not yet there.
+
+    One that is there keeps its sequence number, so that it is not counted again. It only gains an
+    ending that it lacked, or is stored anew if its record is damaged.
+    """
     for job in jobs:
         try:
-            if not contains(db, cluster, job):  # an ignored INSERT would use up a sequence number
+            query = "SELECT seq, CAST(record AS BLOB) FROM runs WHERE cluster = ? AND run = ?"
+            if row := db.execute(query, (cluster, job.run)).fetchone():
+                _complete(db, row[0], row[1], job)
+            else:
                 columns = (job.run, job.started, job.ended, job.user, job.account, job.queue)
                 db.execute(
                     "INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)",
@@ -43,6 +36,47 @@ def add(db: Database, cluster: str, jobs: Iterable[Job], problems: Listing[Any])
                 )
         except (OverflowError, TypeError, UnicodeError) as error:
             problems.skip("bad_value", f"job {job.id}: {error}")
+
+
+def _complete(db: Database, seq: int, record: bytes, job: Job) -> None:
+    with suppress(DamagedRecord):
+        stored = job_of(record)
+        if stored.ending or not job.ending:
+            return
+        job = replace(stored, ending=job.ending)
+    db.execute("UPDATE runs SET record = ? WHERE seq = ?", (record_of(job), seq))
+
+
+def save_bills(db: Database, bills: Mapping[int, bytes]) -> None:
+    """Stores each settled cost with the run that has this sequence number."""
+    for seq, bill in bills.items():
+        for (record,) in db.execute("SELECT record FROM runs WHERE seq = ?", (seq,)).fetchall():
+            billed = record_of(replace(job_of(record), bill=bill))
+            db.execute("UPDATE runs SET record = ? WHERE seq = ?", (billed, seq))
+
+
+def drop_before(db: Database, cluster: str, cutoff: int) -> int:
+    """Deletes the runs that ended before `cutoff`, and says how many."""
+    query = "DELETE FROM runs WHERE cluster = ? AND ended < ?"
+    return db.execute(query, (cluster, cutoff)).rowcount
+
+
+def of_job(ledger: Ledger, cluster: str, job_id: str) -> list[Job]:
+    """Every run, task and part of what a user means by this id, oldest first."""
+    stem = re.split(r"[._+\[]", job_id)[0]
+    with ledger.transaction(write=False) as db:
+        query = "SELECT record FROM runs WHERE cluster = ? AND instr(record, ?) ORDER BY ended, seq"
+        rows = db.execute(query, (cluster, stem.encode(errors="replace"))).fetchall()
+    return [job for (record,) in rows if _is_meant(job := job_of(record), job_id)]
+
+
+def _is_meant(job: Job, typed: str) -> bool:
+    """What follows the typed part of an id can only be a task, a part or a server."""
+    return any(
+        name == typed or (name.startswith(typed) and name[len(typed)] in "._+[")
+        for name in (job.id, job.raw_id, job.array_id)
+        if name
+    )
 
 
 def contains(db: Database, cluster: str, job: Job, up_to: int | None = None) -> bool:
@@ -94,11 +128,3 @@ def overlapping(
             if len(rows) < _RUNS_PER_READING:
                 break
             ended, seq, _ = rows[-1]
-
-
-def record_of(job: Job) -> bytes:
-    return _encode(astuple(job))
-
-
-def job_of(record: bytes) -> Job:
-    return Job(*astuple(_decode(record)))

@@ -30,8 +30,10 @@ class Ledger:
     It keeps SQLite's rollback journal and a connection per transaction, so that NFS is safe.
     """
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, *, converts: bool = True) -> None:
+        """Without `converts` the format is never changed, and only a write creates the file."""
         self.path = folder / "ledger.sqlite"
+        self._converts = converts
         self._lock = threading.Lock()
 
     @property
@@ -39,16 +41,24 @@ class Ledger:
         """False also while there is no file yet."""
         return os.access(self.path, os.R_OK)
 
+    def prepare(self) -> None:
+        """Creates or converts the file now. A failure is left to those who use it to report."""
+        with suppress(LedgerError), self.transaction(write=False):
+            pass
+
     @contextmanager
     def transaction(self, *, write: bool = True) -> Iterator[Database]:
         """All or nothing; a writer excludes other writers, in any process."""
         with self._lock:
             inode = None
             try:
-                _create_file(self.path)
+                if write or self._converts:
+                    _create_file(self.path)
                 inode = self.path.stat().st_ino
                 with _connect(self.path) as db:
                     if _format(db) < FORMAT_VERSION:
+                        if not (self._converts or (write and _is_empty(db))):
+                            raise LedgerError(f"{self.path} holds no runs until `serve` has run")
                         self._bring_up_to_date(db)
                     self._check_format(db)
                     db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
@@ -62,6 +72,8 @@ class Ledger:
             except sqlite3.DatabaseError as error:
                 if type(error) is not sqlite3.DatabaseError:  # its subclasses are our own faults
                     raise
+                if not self._converts:
+                    raise LedgerError(f"{self.path} is damaged ({error})") from None
                 raise LedgerError(self._set_aside(error, inode)) from None
 
     def problem(self) -> str | None:
