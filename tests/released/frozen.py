@@ -43,6 +43,9 @@ def freeze():
     time.time = lambda: _now
     time.localtime = lambda at=None: localtime(_now if at is None else at)
     time.strftime = lambda form, at=None: strftime(form, at or localtime(_now))
+    from hpc_exporter.demo import world  # release 0.2.0's demo kept its short jobs as long as any
+
+    world.SHORT_HISTORY_SECONDS = world.HISTORY_SECONDS
 
 
 def set_clock(moment):

@@ -34,6 +34,9 @@ _ALTAIR_LINE = re.compile(
 _END_TIME = re.compile(
     rb'^(?:\{[^\n]*?"end_time": ?(\d{1,18})|(?:[^:\n]*:){8}\d+:\d+:(\d{1,18}):)', re.MULTILINE
 )
+_JOB_NUMBER = re.compile(
+    rb'^(?:\{[^\n]*?"job_number": ?|(?:[^:\n]*:){5})(\d{1,18})[:,]', re.MULTILINE
+)
 _MOST_LINES_IN_A_RECORD = 100
 
 
@@ -68,6 +71,10 @@ def end_times(data: bytes) -> list[int]:
     """Of the records in these lines, without the cost of parsing them."""
     ends = (int(in_json or in_line) for in_json, in_line in _END_TIME.findall(data))
     return [values.epoch(end) for end in ends if end]
+
+
+def job_numbers(data: bytes) -> list[int]:
+    return list(map(int, _JOB_NUMBER.findall(data)))
 
 
 def parse_entries(chunks: Iterable[bytes]) -> Iterator[Entry | ValueError]:

@@ -10,13 +10,13 @@ from hpc_collectors.gridengine import requests, values
 from hpc_collectors.gridengine.accounting import Entry
 from hpc_collectors.gridengine.requests import Requests
 from hpc_collectors.gridengine.site import Site
-from hpc_collectors.records import Job, Listing
+from hpc_collectors.records import Ending, Job, Listing
 
 # Open Cluster Scheduler writes `-scope global -hard -l`, and the others just `-l`.
 _REQUESTS = re.compile(r"(-scope (?:master|slave) )?(-soft |-hard )?(?<!\S)-l (\S+)")
 _OVER_A_LIMIT, _KILLED_BY_A_SIGNAL = 37, 100
 _FAILURES = {18: "node_fail", 19: "node_fail", 21: "node_fail", 24: "requeued", 25: "requeued"}
-_SIGKILL = 137
+_SIGNALLED, _SIGKILL = 128, 137
 # Limits run from when the job was sent to its host, a little before it started there.
 _START_DELAY_SECONDS = 5
 # ru_maxrss counts the shepherd's pages too, which the job had until it was exec'ed.
@@ -62,7 +62,8 @@ def _job(entry: Entry, site: Site, task_cpu: float | None, has_all_tasks: bool) 
     number = str(entry.job_number)
     job_id = f"{number}.{entry.task_number}" if entry.task_number else number
     name = _word(entry.granted_pe)
-    environment = site.environments.get(name)
+    environment = site.environment(name)
+    site.note_queue(entry.qname)
     one_host = entry.slots <= 1 or bool(environment and environment.one_host)
     asked = _requests(entry.category or "")
     nodes = 1 if one_host else None
@@ -91,6 +92,7 @@ def _job(entry: Entry, site: Site, task_cpu: float | None, has_all_tasks: bool) 
         interactive=requests.is_interactive(entry.job_name),
         request_form=demand.spelling,
     )
+    job.ending = _ending(entry, job)
     if site.reports_reserved_use("ACCT") or job.state == "node_fail" or not entry.start_time:
         return job
     is_whole = one_host and task_cpu is None
@@ -104,6 +106,20 @@ def _job(entry: Entry, site: Site, task_cpu: float | None, has_all_tasks: bool) 
     if is_whole and job.state != "failed":
         job.memory_used = _peak(entry, site)
     return job
+
+
+def _ending(entry: Entry, job: Job) -> Ending:
+    ending = Ending(
+        failure_code=entry.failed,
+        cancelled_by=_word(entry.deleted_by).partition("@")[0],
+        failed_node=entry.hostname if job.state == "node_fail" else "",
+    )
+    # A script that itself exits with 137 has not `failed`.
+    if entry.failed and entry.exit_status > _SIGNALLED:
+        ending.signal = entry.exit_status - _SIGNALLED
+    elif entry.exit_status > 0 or not entry.failed:
+        ending.exit_code, ending.signal = entry.exit_status, 0
+    return ending
 
 
 @lru_cache(maxsize=1024)

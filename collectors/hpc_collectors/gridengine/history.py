@@ -28,6 +28,7 @@ _READ_BYTES = 8 << 20
 _PACKED_READ_BYTES = 1 << 20
 _GZIP = 16 + zlib.MAX_WBITS
 _ATTEMPTS = 3
+_FIRST_JOBS = 100  # the first job to end is seldom job 1, which may run long or leave no record
 
 
 class _Bookmark(NamedTuple):
@@ -72,22 +73,28 @@ class History:
             self._bookmarks.clear()
         raise CollectionError(f"{base} was rotated again and again while it was being read")
 
-    def oldest_since_rotation(self) -> int | None:
-        """When the first job that is still on file ended; None if no file was ever rotated."""
+    def oldest_after_a_loss(self) -> int | None:
+        """When the first job that is on file ended; None if the cell has had no earlier ones.
+
+        Nothing records that a file was emptied or moved away, but then the numbers start high.
+        """
         base, found = files.list_files(self._client)
-        if all(file.path == base for file in found):
-            return None
         readable = (file for file in found if not file.path.endswith(UNREAD_SUFFIXES))
-        return next(filter(None, map(self._first_time, readable)), None)
+        for head in map(self._head, readable):
+            if ends := accounting.end_times(head):
+                is_new = min(accounting.job_numbers(head), default=0) <= _FIRST_JOBS
+                return None if is_new and all(file.path == base for file in found) else min(ends)
+        return None
 
     def _first_time(self, file: File) -> int | None:
-        times = self._first_times
-        if file not in times:
-            head = b"".join(files.read(self._client, file, 0, _SAMPLE_BYTES, _SAMPLE_BYTES))
-            if file.path.endswith(".gz"):
-                head = _unpack(zlib.decompressobj(_GZIP), head, file)[1]
-            times[file] = min(accounting.end_times(head), default=None)
-        return times[file]
+        if file not in self._first_times:
+            self._first_times[file] = min(accounting.end_times(self._head(file)), default=None)
+        return self._first_times[file]
+
+    def _head(self, file: File) -> bytes:
+        head = b"".join(files.read(self._client, file, 0, _SAMPLE_BYTES, _SAMPLE_BYTES))
+        is_packed = file.path.endswith(".gz")
+        return _unpack(zlib.decompressobj(_GZIP), head, file)[1] if is_packed else head
 
     def _read(
         self, found: list[File], start: int, end: int, site: Site, only: int | None

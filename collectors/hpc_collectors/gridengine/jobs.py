@@ -70,6 +70,7 @@ def parse_jobs(chunks: Iterable[bytes], site: Site, now: int, only: str = "") ->
         for heading in before.split("<Queue-List>")[1:]:
             found.instances.append(instance := _instance(heading))
             found.jobs.queues.add(instance.queue)
+            site.note_queue(instance.queue)
         if "</queue_info>" in before:
             instance = None
         if not is_job:
@@ -171,7 +172,7 @@ def _wait(job: Job, fields: Mapping[str, str], options: _Options, site: Site) ->
     job.elapsed = 0
     job.queue = options.queues[0] if options.queues else ""
     job.candidate_queues = options.queues if len(options.queues) > 1 else ()
-    environment = site.environments.get(options.environment)
+    environment = site.environment(options.environment)
     if job.cpus == 1 or (environment and environment.one_host):
         job.nodes = 1
     if "E" in letters:

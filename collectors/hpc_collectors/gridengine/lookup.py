@@ -24,24 +24,29 @@ class Lookup:
     def __init__(self, client: Client, history: History) -> None:
         self._client = client
         self._history = history
-        self._number = ""
-        # Of that job: its tasks that were seen running, and when; those that have ended.
+        self._number, self._every_run = "", False
+        # Of that job: its tasks that were seen running, and when; the runs that have ended.
         self._started: dict[str, tuple[Job, float]] = {}
         self._ended: dict[str, Job] = {}
         self._read_to = 0
 
-    def find(self, job_id: str, site: Site) -> list[Job]:
+    def find(self, job_id: str, site: Site, every_run: bool = False) -> list[Job]:
+        """Each task as it stands now; with `every_run`, after the runs that were rescheduled."""
         # qstat would take anything else for an option, or for a pattern of names.
         if not (match := _JOB_ID.fullmatch(job_id)):
             raise UnknownJob(f"{job_id!r} is not a Grid Engine job id, such as 123 or 123.4")
         number, tasks = match.groups()
-        if number != self._number:
-            self._number, self._started, self._ended, self._read_to = number, {}, {}, 0
+        if (number, every_run) != (self._number, self._every_run):
+            self._number, self._every_run = number, every_run
+            self._started, self._ended, self._read_to = {}, {}, 0
         details = read_details(self._client, [number]).get(number)
         queued = active.list_one(self._client, site, number, details) if details else []
-        if not queued or queued[0].array_id:
+        if not queued or queued[0].array_id or every_run:
             self._read_ended(site, details.submitted if details else None)
         jobs = self._with_ended(queued)
+        if every_run:
+            latest = {(job.id, job.started) for job in jobs}
+            jobs = [j for j in self._ended.values() if (j.id, j.started) not in latest] + jobs
         if tasks:
             jobs = [part for job in jobs if (part := _tasks_of(job, values.tasks(tasks)[0]))]
         if not jobs:
@@ -65,17 +70,17 @@ class Lookup:
             else:
                 runs = next(filter(None, (since(now - span) for span in _SEARCHED_SECONDS)), [])
                 # An array has earlier tasks, and a parallel job may have.
-                if runs and (runs[-1].array_id or runs[-1].cpu_used is None):
+                if runs and (runs[-1].array_id or runs[-1].cpu_used is None or self._every_run):
                     runs = since(runs[-1].submitted or runs[-1].ended or now)
         except NotApplicable:
             return
         self._read_to = now
-        self._ended.update((job.id, job) for job in runs)  # the last run of each task
+        self._ended.update((job.run, job) for job in runs)
 
     def _with_ended(self, queued: list[Job]) -> list[Job]:
         now = time.monotonic()
         self._started.update((job.id, (job, now)) for job in queued if job.started)
-        jobs = {id_: job for id_, job in self._ended.items() if not _waits(job, queued)}
+        jobs = {job.id: job for job in self._ended.values() if not _waits(job, queued)}  # last runs
         for job_id, (job, seen) in self._started.items():
             ended = jobs[job_id].ended or 0 if job_id in jobs else 0
             is_recorded = ended >= (job.started or 0)

@@ -1,9 +1,10 @@
 """What the exporter asks of a Grid Engine cluster."""
 
+import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 from hpc_collectors import streams
 from hpc_collectors.errors import CollectionError, CommandFailed, NotApplicable
@@ -19,6 +20,8 @@ from hpc_collectors.scheduler import Scheduler
 from hpc_collectors.tools import Tools
 
 _KEEP_SITE_SECONDS = 600
+
+Answer = TypeVar("Answer")
 
 
 class GridEngine(Scheduler):
@@ -36,7 +39,8 @@ class GridEngine(Scheduler):
         self._history = History(self._client)
         self._lookup = Lookup(self._client, self._history)
         self._known_site: Site | None = None
-        self._site_read_at = 0.0
+        self._site_read_at = -math.inf
+        self._gone: set[str] = set()  # names that a reading of the site did not explain
         self._capacities: dict[str, Attributes] = {}
 
     @property
@@ -56,11 +60,11 @@ class GridEngine(Scheduler):
         return self._cluster_name()
 
     def info(self) -> Identity:
-        self._known_site = None  # so that qmaster has to answer
+        self.forget()  # so that qmaster has to answer
         return Identity(self._cluster_name(), self._site().version)
 
     def queue(self) -> Listing[Job]:
-        return active.list_all(self._client, self._site())
+        return self._by_site(lambda site: active.list_all(self._client, site), self._site())
 
     def usage(self, jobs: Sequence[Job], age: float) -> Listing[Usage]:
         return active.usage(self._client, self._site(), jobs, age)
@@ -83,14 +87,23 @@ class GridEngine(Scheduler):
             site = self._known_site
         if not site.keeps_accounts:
             raise NotApplicable("; ".join(advice.NO_ACCOUNTING))
-        return self._history.between(start, end, site)
+        return self._by_site(lambda known: self._history.between(start, end, known), site)
 
     def history_kept(self) -> int | None:
-        oldest = self._history.oldest_since_rotation()
-        return None if oldest is None else int(time.time()) - oldest
+        oldest = self._history.oldest_after_a_loss()
+        return None if oldest is None else max(0, int(time.time()) - oldest)
+
+    def history_lifetime(self) -> int | None:
+        return None
+
+    def forget(self) -> None:
+        self._site_read_at = -math.inf
 
     def job(self, job_id: str) -> list[Job]:
         return self._lookup.find(job_id, self._site())
+
+    def runs_of(self, job_id: str) -> list[Job]:
+        return self._lookup.find(job_id, self._site(), every_run=True)
 
     def limits(self) -> Listing[Limit]:
         site = self._site()
@@ -124,6 +137,16 @@ class GridEngine(Scheduler):
             self._known_site, self._site_read_at = read_site(self._client), time.monotonic()
             self._capacities = {}
         return self._known_site
+
+    def _by_site(self, read: Callable[[Site], Answer], site: Site) -> Answer:
+        """Reads again if a job has a queue or an environment that may be newer than `site`."""
+        answer = read(site)
+        if not site.lacking <= self._gone:
+            self.forget()
+            with suppress(CollectionError):  # the file can be read while qmaster is down
+                answer = read(self._site())
+        self._gone |= site.lacking
+        return answer
 
     def _hosts(self) -> Listing[hosts.Host]:
         return self._client.run("qhost", ["-xml", "-q"], hosts.parse_hosts)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from hpc_collectors import streams
@@ -51,6 +51,17 @@ class Site:
     environments: Mapping[str, ParallelEnvironment]
     queues: Mapping[str, Attributes]
     configuration: Attributes
+    # Names that jobs had and it lacks: they are gone, or newer than this reading.
+    lacking: set[str] = field(default_factory=set)
+
+    def environment(self, name: str) -> ParallelEnvironment | None:
+        if name and name not in self.environments:
+            self.lacking.add(name)
+        return self.environments.get(name)
+
+    def note_queue(self, name: str) -> None:
+        if name not in self.queues:
+            self.lacking.add(name)
 
     def reports_reserved_use(self, where: str) -> bool:
         """Whether what jobs reserve passes for their use: in `ACCT`, or in qstat (`SHARETREE`)."""

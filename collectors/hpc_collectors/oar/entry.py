@@ -29,6 +29,9 @@ class Entry(Struct, gc=False):
     array_id: int | None = None
     array_index: int | None = None
     initial_request: str | None = None
+    stdout_file: str | int | None = None
+    stderr_file: str | int | None = None
+    resubmit_job_id: int | None = None  # the job that this one repeats
 
     # OAR 2
     owner: str | None = None
@@ -48,6 +51,7 @@ class Entry(Struct, gc=False):
     stopTime: Seconds | None = None
     scheduledStart: Seconds | None = None
     jobType: str | None = None
+    launchingDirectory: str | None = None
 
     # From 2.5.10 on
     submission_time: Seconds | None = None
@@ -55,6 +59,7 @@ class Entry(Struct, gc=False):
     stop_time: Seconds | None = None
     scheduled_start: Seconds | None = None
     type: str | None = None
+    launching_directory: str | None = None
 
     # OAR 3
     user: str | None = None

@@ -118,11 +118,17 @@ class _Host:
         return Node(name=name, state=state, cpus=cpus, gpus=gpus, reason=reason)
 
 
+def means_standby(state: str, resource: Resource, now: int) -> bool:
+    """Whether the resource is off only until OAR needs it."""
+    can_be_woken = (resource.available_upto or 0) >= now
+    return state == "Absent (standby)" or (state == "Absent" and can_be_woken)
+
+
 def _fault(resource: Resource, now: int) -> str:
     state = resource.state
     if state == "Alive":
         return "drain" if resource.drain == "YES" else ""
-    if state == "Absent (standby)" or (state == "Absent" and (resource.available_upto or 0) >= now):
+    if means_standby(state, resource, now):
         return "standby"
     return state if state in ("Absent", "Suspected", "Dead") else "unknown"
 

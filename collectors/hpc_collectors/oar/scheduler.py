@@ -8,15 +8,15 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from hpc_collectors import streams
-from hpc_collectors.errors import CollectionError, CommandFailed, UnknownJob
-from hpc_collectors.oar import resources, sql
+from hpc_collectors.errors import CollectionError, CommandFailed, NotApplicable, UnknownJob
+from hpc_collectors.oar import outages, resources, sql
 from hpc_collectors.oar.documents import JsonMembers, Member, NoDocument, YamlMembers
 from hpc_collectors.oar.entry import Entry
 from hpc_collectors.oar.explain import explain, required_jobs
 from hpc_collectors.oar.holdings import Holding, count_holdings
 from hpc_collectors.oar.jobs import JobReader
 from hpc_collectors.policies import Explanation, QueueState, Reservation
-from hpc_collectors.records import Advice, Identity, Job, Listing, Node, Request, Selection
+from hpc_collectors.records import Advice, Identity, Job, Listing, Node, Outage, Request, Selection
 from hpc_collectors.scheduler import Scheduler, Settings
 from hpc_collectors.tools import Command, Tools
 
@@ -30,6 +30,10 @@ _NO_MODULE = re.compile(r"No Perl (JSON|YAML) module|Unknown option: json", re.I
 # OAR 3 hides ended jobs from --sql unless it is given a range of dates as well.
 _ALL_TIME = ("--gantt", "1971-01-01 00:00:00, 2037-01-01 00:00:00")
 _TYPES_PER_CALL = 1000
+_MOST_RESUBMISSIONS = 100  # each takes a call
+_RESUBMITTED = "RESUBMIT_JOB_AUTOMATICALLY"
+_HOST_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
+_IN_UTC = {"TZ": "UTC"}  # dates are read in the tool's own zone
 
 
 class OarSettings(Settings, frozen=True):
@@ -89,15 +93,53 @@ class Oar(Scheduler):
         args = self._where(sql.selected(sql.ended_across(moment), selection))
         return self._jobs(args, int(self._clock())).listing
 
+    def history_kept(self) -> int | None:
+        """OAR keeps every job until an administrator purges the oldest."""
+        now = int(self._clock())
+        first = self._listed(self._where(sql.FIRST_JOBS), now).listing.records
+        ends = [job.ended for job in first if job.ended]
+        return max(0, now - min(ends)) if ends and all(job.id != "1" for job in first) else None
+
+    def history_lifetime(self) -> int | None:
+        return None
+
+    def forget(self) -> None:
+        self._map_expiry, self._version = 0.0, ""
+
     def job(self, job_id: str) -> list[Job]:
-        # oarstat would take 0 for the job in $OAR_JOB_ID.
-        if not re.fullmatch(r"0*[1-9][0-9]{0,17}", job_id):
-            raise UnknownJob(f"OAR knows no job {job_id!r}: its ids are numbers")
-        reader = self._jobs(("-j", job_id.lstrip("0")), int(self._clock()))
-        if not reader.listing.checked().records:
-            raise UnknownJob(f"OAR knows no job {job_id}")
-        reader.mark_dependent(whole_queue=False)
-        return reader.listing.records
+        return self._one_job(job_id).listing.records
+
+    def runs_of(self, job_id: str) -> list[Job]:
+        """A job that OAR resubmits goes on under a new id, which names the one before."""
+        reader = self._one_job(job_id)
+        runs = reader.listing.records
+        while (earlier := reader.repeats.get(runs[0].id)) and len(runs) <= _MOST_RESUBMISSIONS:
+            reader = self._jobs(("-j", str(earlier)), int(self._clock()))
+            found = [
+                j for j in reader.listing.records if j.ending and _RESUBMITTED in j.ending.cause
+            ]
+            if not found:  # it has been purged, or its owner submitted it again
+                break
+            runs = found + runs
+        return runs
+
+    def outages(self, start: int, end: int) -> Listing[Outage]:
+        if self._is_oar3():
+            raise NotApplicable("OAR 3 does not print its log of resources' states")
+        listing: Listing[Any] = Listing()
+        # --gantt also lists every job of that time, so it is asked only if a node was out.
+        condition = ("--sql", sql.of_nodes_with_outages(start, end))
+        if not (cores := self._resources(condition, listing, list)):
+            return listing
+        if self._yaml:
+            raise NotApplicable("outages are read as JSON; install Perl's JSON module")
+        args = ("--gantt", f"{outages.date(start)}, {outages.date(end)}", "--json")
+        log = self.tools.run(Command("oarstat", args, _IN_UTC), outages.parse_state_log)
+        found = outages.of_nodes(cores, log, int(self._clock()))
+        for outage in sorted(found, key=lambda outage: outage.start):
+            listing.add(outage)
+        self._add_causes([each for each in listing.records if each.reason == outages.SUSPECTED])
+        return listing
 
     def nodes(self) -> Listing[Node]:
         busy = self._busy_ids() if self._is_oar3() else set()
@@ -170,6 +212,24 @@ class Oar(Scheduler):
             problem = "OAR cannot print JSON, and its YAML is slow to read"
             found.append(Advice(problem, "install Perl's JSON module (Debian: libjson-perl)"))
         return found
+
+    def _add_causes(self, suspected: list[Outage]) -> None:
+        if nodes := sorted(filter(_HOST_NAME.fullmatch, {outage.node for outage in suspected})):
+            since = outages.date(suspected[0].start - outages.EVENT_LEAD_SECONDS)
+            command = Command("oarnodes", ("--events", since, "--json", *nodes), _IN_UTC)
+            events = self.tools.run(command, outages.parse_events)
+            for outage in suspected:
+                outages.add_cause(outage, events.get(outage.node, ()))
+
+    def _one_job(self, job_id: str) -> JobReader:
+        # oarstat would take 0 for the job in $OAR_JOB_ID.
+        if not re.fullmatch(r"0*[1-9][0-9]{0,17}", job_id):
+            raise UnknownJob(f"OAR knows no job {job_id!r}: its ids are numbers")
+        reader = self._jobs(("-j", job_id.lstrip("0")), int(self._clock()))
+        if not reader.listing.checked().records:
+            raise UnknownJob(f"OAR knows no job {job_id}")
+        reader.mark_dependent(whole_queue=False)
+        return reader
 
     def _where(self, condition: str) -> tuple[str, ...]:
         return ("--sql", condition, *(_ALL_TIME if self._is_oar3() else ()))
@@ -271,7 +331,7 @@ class Oar(Scheduler):
         if not match:
             raise CollectionError(f"oarstat --version gave no version, but {text.strip()[:80]!r}")
         self._version = match[1]
-        return self._version, len(text[: match.start()].strip().splitlines())
+        return match[1], len(text[: match.start()].strip().splitlines())
 
 
 def _host_name() -> str:

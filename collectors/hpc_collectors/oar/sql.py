@@ -24,6 +24,11 @@ ONE_JOB_OF_EACH_STOPPED_QUEUE = (
     "jobs.job_id IN (SELECT max(job_id) FROM jobs"
     f" WHERE state = 'Waiting' AND queue_name {_STOPPED} GROUP BY queue_name)"
 )
+FIRST_JOBS = (
+    "(jobs.job_id = (SELECT min(job_id) FROM jobs)"
+    " OR jobs.job_id = (SELECT min(job_id) FROM jobs"
+    " WHERE stop_time = (SELECT min(stop_time) FROM jobs WHERE stop_time > 0)))"
+)
 
 
 def ended(start: int, end: int) -> str:
@@ -60,6 +65,14 @@ def of_types(types: Iterable[str], since: int) -> str:
     return (
         f"jobs.job_id IN (SELECT job_id FROM job_types WHERE type IN ({_quoted(types)}))"
         f" AND jobs.start_time > 0 AND (jobs.stop_time = 0 OR jobs.stop_time >= {since})"
+    )
+
+
+def of_nodes_with_outages(start: int, end: int) -> str:
+    return (
+        "network_address IN (SELECT network_address FROM resources WHERE resource_id IN"
+        " (SELECT resource_id FROM resource_logs WHERE attribute = 'state' AND value <> 'Alive'"
+        f" AND date_start <= {end} AND (date_stop = 0 OR date_stop >= {start})))"
     )
 
 

@@ -2,7 +2,6 @@
 
 import copy
 import logging
-import math
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -13,7 +12,7 @@ from hpc_collectors import streams
 from hpc_collectors.errors import CannotStart, CollectionError, CommandFailed, NotApplicable
 from hpc_collectors.pbs import attributes
 from hpc_collectors.pbs.attributes import Attributes, OtherFormat
-from hpc_collectors.pbs.exclusive import Placed, Vnodes
+from hpc_collectors.pbs.exclusive import Placed, Vnode, Vnodes
 from hpc_collectors.pbs.jobs import JOB_ID, Filter, JobListing, parent_of, parse_jobs
 from hpc_collectors.pbs.nodes import parse_nodes
 from hpc_collectors.pbs.queues import Placement, parse_queues
@@ -21,6 +20,7 @@ from hpc_collectors.pbs.reservations import parse_reservations
 from hpc_collectors.pbs.settings import PbsSettings
 from hpc_collectors.policies import Reservation
 from hpc_collectors.records import Listing, Node
+from hpc_collectors.remembered import Remembered
 from hpc_collectors.tools import Command, Output, Parsed, Tools
 
 log = logging.getLogger(__name__)
@@ -43,7 +43,6 @@ _IDS_PER_CALL = 1000
 _ARGUMENT_BYTES = 60_000
 _SERVER_BYTES = 80  # for the `@server` that an id may be given
 _VNODES_SECONDS = 3600
-_VNODES_RETRY_SECONDS = 300
 
 
 class Flavour(NamedTuple):
@@ -61,7 +60,13 @@ class Client:
         self._old_options = False
         self._server_name = ""
         self._vnodes = Vnodes()
-        self._vnodes_read = -math.inf
+        self._vnodes_by_name = Remembered(self._ask_vnodes, _VNODES_SECONDS)
+        self.server_settings = Remembered(self._ask_server)
+
+    def forget(self) -> None:
+        self._flavour, self._old_options = None, False
+        self._vnodes_by_name.forget()
+        self.server_settings.forget()
 
     def in_zone(self, tz: str) -> "Client":
         """A client whose tools get another TZ, though their times are read as before."""
@@ -84,19 +89,24 @@ class Client:
     @property
     def flavour(self) -> Flavour:
         """Needs no server."""
-        if self._flavour is None:
+        if (flavour := self._flavour) is None:
             said = self.run("qstat", ["--version"], lambda out: streams.text(out) + out.stderr)
             if not (match := _VERSION.search(said)):
                 raise CollectionError(
                     f"qstat is not that of PBS or Torque: --version gave {said.strip()[:80]!r}"
                 )
-            self._flavour = Flavour(not match[1].startswith("pbs"), match[2])
-        return self._flavour
+            flavour = self._flavour = Flavour(not match[1].startswith("pbs"), match[2])
+        return flavour
 
     def server(self) -> tuple[str, Attributes]:
+        settings = dict(self.server_settings.fresh())
+        return self._server_name, settings
+
+    def _ask_server(self) -> Attributes:
         for heading, server in self.run("qstat", ["-Bf"], lambda o: list(attributes.objects(o))):
             if "Server: " in heading:
-                return heading.partition("Server: ")[2], server
+                self._server_name = heading.partition("Server: ")[2]
+                return server
         raise CollectionError("qstat -Bf named no server")
 
     def queues(self) -> dict[str, Attributes]:
@@ -168,6 +178,11 @@ class Client:
         times = [f"-tm.ge.{self._stamp(start - margin)}", f"-tc.le.{self._stamp(end + margin)}"]
         return self.run("qselect", ["-x", "-T", "-s", "FX", *times], _parse_ids)
 
+    def ids_in_history(self, changed_by: int | None = None) -> list[str]:
+        """Ended jobs, each array as one; or only those that have not changed since then."""
+        times = [] if changed_by is None else [f"-tm.le.{self._stamp(changed_by)}"]
+        return self.run("qselect", ["-x", "-s", "F", *times], _parse_ids)
+
     def running_ids(self, selection: Sequence[str]) -> list[str]:
         return self.run("qselect", ["-T", "-s", "R", *selection], _parse_ids)
 
@@ -219,20 +234,18 @@ class Client:
         """Vnodes seldom change, so they are listed once an hour, or sooner for a new one."""
         if not jobs:
             return
-        age = time.monotonic() - self._vnodes_read
-        known = self._vnodes.by_name
-        if age > _VNODES_SECONDS or (
-            age > _VNODES_RETRY_SECONDS
-            and any(name not in known for job in jobs for name in job.vnode_names())
-        ):
-            self._vnodes_read = time.monotonic()
-            try:
-                self._vnodes = self.run("pbsnodes", ["-av"], Vnodes)
-            except CollectionError as error:  # some sites keep pbsnodes from their users
-                log.info("exclusive jobs may count only what they asked for: %s", error)
+        self._vnodes_by_name.get(name for job in jobs for name in job.vnode_names())
         for placed in jobs:
             if placed.job.whole_nodes or self._vnodes.forces_exclusive:
                 self._vnodes.apply(placed)
+
+    def _ask_vnodes(self) -> dict[str, Vnode]:
+        try:
+            self._vnodes = self.run("pbsnodes", ["-av"], Vnodes)
+        except CollectionError as error:  # some sites keep pbsnodes from their users
+            log.info("exclusive jobs may count only what they asked for: %s", error)
+            raise
+        return self._vnodes.by_name
 
     def _stamp(self, moment: int) -> str:
         local = datetime.fromtimestamp(max(86400, moment), self.zone or timezone.utc)

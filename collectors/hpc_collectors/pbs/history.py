@@ -1,8 +1,16 @@
 """Ended jobs from PBS's job history, each fetched once."""
 
+import heapq
+import math
+import re
+import time
+
 from hpc_collectors.pbs.client import Client, batches
 from hpc_collectors.pbs.jobs import has_ended
 from hpc_collectors.records import Job, Listing
+
+_NUMBER = re.compile(r"\d+")
+_OLDEST_ASKED = 20
 
 
 class History:
@@ -12,9 +20,11 @@ class History:
     def __init__(self, client: Client) -> None:
         self._client = client
         self._known: dict[str, Job | None] = {}  # None for a job that cannot be asked about
+        self.on_since = math.inf  # when this instance first found history on, since it was off
 
     def between(self, start: int, end: int) -> Listing[Job]:
         ids = dict.fromkeys(self._client.ended_ids(start, end))
+        self.on_since = min(self.on_since, time.time())
         self._known = {job_id: job for job_id, job in self._known.items() if job_id in ids}
         listing: Listing[Job] = Listing()
         for batch in batches([job_id for job_id in ids if job_id not in self._known]):
@@ -30,3 +40,23 @@ class History:
             if job and job.ended is not None and start <= job.ended <= end:
                 listing.add(job)
         return listing
+
+    def kept(self, lifetime: int) -> int | None:
+        """PBS does not say when history was turned on, so its oldest job has to tell.
+
+        Where history is as long as it may be, only the jobs that are next to go are listed.
+        """
+        now = int(time.time())
+        ids = self._client.ids_in_history(changed_by=now - lifetime * 99 // 100)
+        if not ids and (ids := self._client.ids_in_history()):
+            lowest = sorted(map(_number, ids))[:_OLDEST_ASKED]
+            if lowest[0] <= 1 and lowest[-1] < 2 * len(lowest):  # a new server; some still run
+                return None
+        first = heapq.nsmallest(_OLDEST_ASKED, (each for each in ids if "[" not in each), _number)
+        jobs = self._client.jobs(first, has_ended, history=True).records if first else []
+        oldest = min(min((job.ended or now for job in jobs), default=0), self.on_since)
+        return max(0, min(lifetime, int(now - oldest)))
+
+
+def _number(job_id: str) -> int:
+    return int(_NUMBER.findall(job_id)[0])

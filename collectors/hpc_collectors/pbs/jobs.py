@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from sys import intern
 from typing import NamedTuple
 
-from hpc_collectors.pbs import attributes, resources, states, values
+from hpc_collectors.pbs import attributes, ending, resources, states, values
 from hpc_collectors.pbs.attributes import Attributes
 from hpc_collectors.pbs.exclusive import Placed
 from hpc_collectors.pbs.settings import PbsSettings
-from hpc_collectors.records import WAITING_STATES, Job, Listing
+from hpc_collectors.records import WAITING_STATES, Ending, Job, Listing
 
 # 5, 5.server, 11[].server, 11[3].server, and 11-3.server from Torque before 2.5.
 JOB_ID = re.compile(r"\d{1,18}(?:\[\d{0,9}\]|-\d{1,9})?(?:\.[A-Za-z0-9][\w.:-]{0,255})?", re.ASCII)
@@ -52,7 +52,8 @@ def parse_jobs(
     listing = JobListing()
     reader = _Reader(settings or PbsSettings(), now)
     arrays: dict[str, _Array] = {}
-    for job_id, job in attributes.jobs(chunks, reader.more_keys):
+    keys = reader.more_keys if wanted is is_active else [*reader.more_keys, *ending.KEYS]
+    for job_id, job in attributes.jobs(chunks, keys):
         if not JOB_ID.fullmatch(job_id):
             listing.skip("malformed", "a record does not start with a job id")
         elif not ("job_state" in job and "Job_Owner" in job and "queue" in job):
@@ -164,8 +165,9 @@ class _Reader:
         record.ended = values.moment(ended, self._zone)
         if _is_copy_of_parent(record.id, job):
             record.state = "cancelled" if get("substate") == states.DELETED_SUBSTATE else "unknown"
+            record.ending = Ending(state_word=job["job_state"])
             return
-        record.state = states.outcome(job)
+        record.state, record.ending = states.outcome(job), ending.read_ending(job)
         if "stime" in job or "start_time" in job:
             # A job that was requeued and then deleted stopped running before it ended.
             stopped = get("obittime")

@@ -1,10 +1,13 @@
 """What the exporter asks of a PBS cluster."""
 
+import math
 import os
 import re
+import socket
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
@@ -26,8 +29,9 @@ from hpc_collectors.pbs.queues import Placement, is_true, read_states
 from hpc_collectors.pbs.settings import PbsSettings
 from hpc_collectors.pbs.zone_check import check_zone
 from hpc_collectors.policies import Explanation, License, Limit, QueueState, Reservation
-from hpc_collectors.records import Advice, Identity, Job, Listing, Node, Request
-from hpc_collectors.scheduler import USE_PROMETHEUS, Scheduler
+from hpc_collectors.privacy import SETTINGS_HOLD_SECONDS, Sightings, hidden_by
+from hpc_collectors.records import Advice, HiddenJobs, Identity, Job, Listing, Node, Request
+from hpc_collectors.scheduler import USE_PROMETHEUS, Part, Scheduler
 from hpc_collectors.tools import Tools
 
 _NO_HISTORY = Advice(
@@ -60,6 +64,7 @@ class Pbs(Scheduler):
         self._running = run_limits.RunningJobs(self._client)
         self._history = History(self._client)
         self._nqstat = self.settings.source == "nqstat"
+        self._sightings = Sightings()
 
     @property
     def collectors(self) -> tuple[str, ...]:
@@ -91,6 +96,7 @@ class Pbs(Scheduler):
         if self._nqstat:
             return self._projects()
         listing = self._client.jobs(wanted=is_active).checked()
+        self._sightings.note(listing.records)
         names = (name for name in self._client.queues() if not values.is_reservation(name))
         listing.queues.update(map(values.queue_name, names))
         return listing
@@ -105,17 +111,21 @@ class Pbs(Scheduler):
     def history(self, start: int, end: int) -> Listing[Job]:
         if self._nqstat:
             raise NotApplicable("nqstat lists no ended jobs")
+        listing: Listing[Job]
         if self._client.flavour.torque:
             listing = self._client.jobs(wanted=has_ended)
             if not (listing.records or self._completed_kept(self._client.server()[1])):
                 raise NotApplicable("; ".join(_NO_TORQUE_HISTORY))
-            return listing
-        try:
-            return self._history.between(start, end)
-        except CommandFailed as error:
-            if HISTORY_OFF in error.stderr:
+        else:
+            try:
+                listing = self._history.between(start, end)
+            except CommandFailed as error:
+                if HISTORY_OFF not in error.stderr:
+                    raise
+                self._history.on_since = math.inf
                 raise NotApplicable("; ".join(_NO_HISTORY)) from None
-            raise
+        self._sightings.note(listing.records)
+        return listing
 
     def job(self, job_id: str) -> list[Job]:
         # qstat would take anything else for an option or for the name of a queue.
@@ -150,7 +160,7 @@ class Pbs(Scheduler):
             except CannotStart as error:
                 raise NotApplicable(str(error)) from None
             # Only an operator is shown the jobs of several users.
-            if not is_true(server, "query_other_jobs") and len({c.user for c in claims}) < 2:
+            if len({claim.user for claim in claims}) < 2 and self.hidden_jobs("queue"):
                 raise NotApplicable("; ".join(_HIDDEN_JOBS))
             for limit in run_limits.with_use(rules, claims):
                 listing.add(limit)
@@ -170,13 +180,40 @@ class Pbs(Scheduler):
     def history_kept(self) -> int | None:
         if self._nqstat:
             return None
-        server = self._client.server()[1]
+        lifetime = self.history_lifetime()
+        if self._client.flavour.torque:
+            return lifetime or 0
+        if not is_true(self._server(), "job_history_enable"):
+            return 0
+        return lifetime and self._history.kept(lifetime)
+
+    def history_lifetime(self) -> int | None:
+        if self._nqstat:
+            return None
+        server = self._server()
         with suppress(ValueError):
             if self._client.flavour.torque:
                 return min(self._completed_kept(server), default=None)
             if is_true(server, "job_history_enable"):
                 return values.duration(server.get("job_history_duration", _USUAL_HISTORY))
         return None
+
+    def hidden_jobs(self, part: Part) -> HiddenJobs | None:
+        if not (setting := self.privacy_setting()) or self._sightings.several_users:
+            return None
+        user = self.tools.runs_as("qstat")
+        hosts = _hosts_with_rights(self._server(), user) if user else []
+        # PBS goes by the name that it finds for this machine, which may be another than ours.
+        if any(map(_is_this_host, hosts)):
+            return None
+        return hidden_by(setting, user, is_certain=bool(user) and not hosts)
+
+    def privacy_setting(self) -> str | None:
+        is_open = self._nqstat or is_true(self._server(), "query_other_jobs")
+        return None if is_open else "query_other_jobs = False"
+
+    def forget(self) -> None:
+        self._client.forget()
 
     def explain(self, job: Job) -> Explanation:
         if self._nqstat:
@@ -207,16 +244,17 @@ class Pbs(Scheduler):
         if self._nqstat:
             return []
         server = self._client.server()[1]
-        advice = [] if is_true(server, "query_other_jobs") else [_HIDDEN_JOBS]
+        advice = []
         if self._client.flavour.torque:
             advice += [] if self._completed_kept(server) else [_NO_TORQUE_HISTORY]
         elif not is_true(server, "job_history_enable"):
             advice.append(_NO_HISTORY)
         with suppress(CollectionError):  # the queue collector reports that
             jobs = self._client.jobs(wanted=is_active).records
+            self._sightings.note(jobs)
             advice += check_zone(self._client, jobs, self.settings.timezone, int(time.time()))
             advice += self._gpu_advice(jobs)
-        return advice
+        return [_HIDDEN_JOBS, *advice] if self.hidden_jobs("queue") else advice
 
     def gpu_use_advice(self) -> Advice | None:
         if self.settings.gpu_resource:
@@ -225,6 +263,9 @@ class Pbs(Scheduler):
             "PBS itself does not measure GPU use",
             f"if a hook records it, set `gpu_mean_attribute`; or {USE_PROMETHEUS}",
         )
+
+    def _server(self) -> Attributes:
+        return dict(self._client.server_settings.fresh(SETTINGS_HOLD_SECONDS))
 
     def _gpu_advice(self, jobs: list[Job]) -> list[Advice]:
         name = self.settings.gpu_resource
@@ -286,6 +327,20 @@ def _spellings(job_id: str) -> Iterator[str]:
     number, dot, server = job_id.partition(".")
     if number.isdecimal():
         yield f"{number}[]{dot}{server}"
+
+
+def _hosts_with_rights(server: Attributes, user: str) -> list[str]:
+    """Patterns for the hosts on which this user is an operator or a manager."""
+    entries = f"{server.get('operators', '')},{server.get('managers', '')}".split(",")
+    if user == "root":
+        entries.append(f"root@{server.get('server_host', '')}")
+    pairs = (entry.strip().partition("@") for entry in entries)
+    return [host.lower() for name, _, host in pairs if name == user]
+
+
+def _is_this_host(pattern: str) -> bool:
+    name = socket.gethostname().lower()
+    return fnmatch(name, pattern) or short_name(name) == short_name(pattern)
 
 
 def _short(server: str) -> str:

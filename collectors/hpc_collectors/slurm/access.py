@@ -10,9 +10,9 @@ ReadSettings = Callable[[], Mapping[str, str]]
 NO_ACCOUNTING = "Slurm accounting (slurmdbd) is not set up"
 
 
-def hidden(what: str) -> NotApplicable:
+def hidden(what: str, file: str = "slurm.conf") -> NotApplicable:
     return NotApplicable(
-        f"PrivateData in slurm.conf hides {what} from ordinary users; make the exporter's user an"
+        f"PrivateData in {file} hides {what} from ordinary users; make the exporter's user an"
         " operator: sacctmgr add user USER Account=root AdminLevel=Operator"
     )
 

@@ -32,7 +32,7 @@ class GpuReader:
         self,
         vendor: Vendor | None,
         settings: Callable[[], Mapping[str, str]],
-        has_mig: Callable[[], Mapping[str, bool]],  # by node
+        has_mig: Callable[[Iterable[str]], Mapping[str, bool]],  # of at least these nodes
     ) -> None:
         self._vendor = vendor
         self._settings = settings
@@ -83,7 +83,7 @@ class GpuReader:
             return False
         if all(kind for kind, _ in job.gpus):
             return not any(_MIG_TYPE.search(kind) for kind, _ in job.gpus)
-        has_mig = self._has_mig()
+        has_mig = self._has_mig(job.hosts)
         return bool(job.hosts) and not any(has_mig.get(host, True) for host in job.hosts)
 
     def _shows_no_use(self, figures: GpuFigures) -> bool:

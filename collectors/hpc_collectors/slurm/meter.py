@@ -43,7 +43,8 @@ class Meter:
             try:
                 # In this order, a step that ends between the two calls is in both answers.
                 live = self.live_steps(batch, listing)
-                runs = self.runs(",".join(job.raw_id for job in batch), listing)
+                ids = ",".join(job.raw_id for job in batch)
+                runs = self.runs(ids, Table(sacct.FIELDS), listing)
             except TooMuch as error:
                 errors.append(error)
                 if len(errors) == _MAX_TIMEOUTS:
@@ -55,9 +56,8 @@ class Meter:
         listing.failures += map(str, errors)
         return listing
 
-    def runs(self, job_ids: str, listing: Listing[Any], *options: str) -> list[Run]:
+    def runs(self, job_ids: str, table: Table, listing: Listing[Any], *options: str) -> list[Run]:
         """The latest run of each job, or with -D every run, with its steps."""
-        table = Table(sacct.FIELDS)
         args = ["-a", "--local", "--noconvert", *options, "-j", job_ids, *table.sacct_options()]
 
         def parse(output: Output) -> list[Run]:

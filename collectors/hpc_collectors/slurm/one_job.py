@@ -4,10 +4,13 @@ import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from hpc_collectors.errors import CollectionError, CommandFailed, NotApplicable, UnknownJob
 from hpc_collectors.records import Job, Listing, Usage
 from hpc_collectors.slurm.meter import JOBS_PER_CALL, LiveSteps, Meter
-from hpc_collectors.slurm.sacct import Run
+from hpc_collectors.slurm.sacct import Run, start_at_resize
+from hpc_collectors.slurm.table import Table
 
 # The tools take 0 for all jobs, wrap larger numbers round, and squeue crashes on a huge task id.
 _JOB_ID = re.compile(r"0*([1-9]\d{0,9})(?:_\d{1,7}|\+(\d{1,3}))?", re.ASCII)
@@ -20,7 +23,9 @@ def find_job(
     squeue: Callable[..., Listing[Job]],
     meter: Meter,
     keeps_steps: Callable[[], bool],
-) -> list[Job]:
+    table: Callable[[], Table],
+) -> tuple[list[Job], list[Job]]:
+    """The earlier runs of its tasks or parts, and each of those as it stands now."""
     match = _JOB_ID.fullmatch(job_id)
     if not match or int(match[1]) > _HIGHEST_ID:
         raise UnknownJob(f"{job_id!r} is not a Slurm job id, such as 123, 123_4 or 123+1")
@@ -37,16 +42,34 @@ def find_job(
     with suppress(CollectionError, NotApplicable):  # then only its time can be shown
         live = meter.live_steps(running, Listing()) if running and keeps_steps() else {}
     try:
-        runs = _of_latest_submission(meter.runs(job_id, Listing(), "-D"), listed)
+        runs = _of_latest_submission(meter.runs(job_id, table(), Listing(), "-D"), listed)
     except (CollectionError, NotApplicable) as error:
         if isinstance(error, CollectionError) and not listed:
             raise
-        jobs = listed
+        runs, jobs = [], listed
     else:
         jobs = _merge(listed, runs, meter.usages(running, 0, live, runs))
     if not jobs:
         raise UnknownJob(f"Slurm knows no job {job_id}")
-    return jobs
+    latest = {job.raw_id: job for job in jobs}
+    return [run.job for run in runs if _is_earlier(run.job, latest.get(run.job.raw_id))], jobs
+
+
+def since_resize(job: Job, earlier: Sequence[Job]) -> Job:
+    """The controller counts a resized job from its first start, which its earlier runs cover."""
+    resized = max((run.ended or 0 for run in earlier if run.raw_id == job.raw_id), default=0)
+    if not job.started or resized <= job.started:
+        return job
+    job = replace(job, submitted=resized, cpu_used=None, gpu_used=None, sampled_at=None)
+    start_at_resize(job)
+    return job
+
+
+def _is_earlier(run: Job, latest: Job | None) -> bool:
+    """Each run has a submit time of its own, but the controller keeps a resized job's first."""
+    if not (run.ending and latest) or run is latest:
+        return False
+    return run.submitted != latest.submitted or run.ending.state_word == "RESIZING"
 
 
 def _of_latest_submission(runs: Sequence[Run], listed: Sequence[Job]) -> list[Run]:

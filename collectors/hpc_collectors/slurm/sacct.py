@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct, field
 
-from hpc_collectors.records import Job, Listing
-from hpc_collectors.slurm import jobstats, values
+from hpc_collectors.records import Ending, Job, Listing
+from hpc_collectors.slurm import ending, jobstats, values
 from hpc_collectors.slurm.hostlist import parse_hosts
 from hpc_collectors.slurm.resources import (
     GpuFigures,
@@ -50,6 +50,13 @@ class Row(Struct, gc=False):
     qos: str = field(name="QOS")
     reservation: str = field(name="Reservation")
     requested_cpus: str = field(name="ReqCPUS")
+    # ENDING_FIELDS, of which a call has as many as its release knows.
+    exit_code: str = field(name="ExitCode", default="")
+    highest_code: str = field(name="DerivedExitCode", default="")
+    directory: str = field(name="WorkDir", default="")
+    failed_node: str = field(name="FailedNode", default="")  # from 23.02
+    output: str = field(name="StdOut", default="")  # from 24.05
+    errors: str = field(name="StdErr", default="")
 
 
 class Run(NamedTuple):
@@ -58,7 +65,9 @@ class Run(NamedTuple):
     gpu_peaks: dict[str, GpuFigures]  # of the steps that have ended, by name
 
 
-FIELDS: tuple[str, ...] = Row.__struct_encode_fields__
+_ALL_FIELDS: tuple[str, ...] = Row.__struct_encode_fields__
+_FIRST_OF_ENDING = _ALL_FIELDS.index("ExitCode")
+FIELDS, ENDING_FIELDS = _ALL_FIELDS[:_FIRST_OF_ENDING], _ALL_FIELDS[_FIRST_OF_ENDING:]
 # RS: resizing a job closes one record and opens another.
 ENDED_STATES = "CD,F,CA,TO,OOM,NF,PR,DL,BF,RQ,RS"
 
@@ -82,6 +91,7 @@ def parse_ended(
 def parse_runs(table: Table, chunks: Iterable[bytes], listing: Listing[Any]) -> Iterator[Run]:
     """Each run with the steps that follow its row. Rows that fail are counted in `listing`."""
     run: Run | None = None
+    highest_code = ""
     for cells in table.rows(chunks, listing):
         row = Row(*cells)
         raw_id, is_step, step_name = row.raw_id.partition(".")
@@ -91,10 +101,17 @@ def parse_runs(table: Table, chunks: Iterable[bytes], listing: Listing[Any]) -> 
                     yield _with_steps(run)
                 run = None  # should this row fail, its steps belong to nothing
                 run = Run(_job(row), [], {})
+                highest_code = row.highest_code
             elif run and run.job.raw_id == raw_id:
                 run.steps.append(_step(step_name, row))
                 if run.job.gpus and (peak := parse_gpu_figures(row.usage)):
                     run.gpu_peaks[step_name] = peak
+                if (end := run.job.ending) and run.steps[-1].ended:
+                    if row.state != "COMPLETED":
+                        ending.note_step(end, step_name, row.state, row.exit_code, highest_code)
+                    # Without an extern step, the job's own row leaves out its script's energy.
+                    if step_name == "batch" and run.job.nodes == 1 and end.energy is None:
+                        end.energy = ending.energy(row.usage)
         except ValueError as error:
             listing.skip("bad_value", f"job {row.job_id[:40]}: {error}")
     if run:
@@ -143,6 +160,8 @@ def _job(row: Row) -> Job:
     )
     if row.requested_cpus.isdecimal() and 0 < int(row.requested_cpus) < (job.cpus or 0):
         job.usable_cpus = int(row.requested_cpus)
+    if ended:
+        job.ending = _ending(row, job)
     start_at_resize(job)
     if row.comment.startswith(jobstats.PREFIX):
         job.admin_comment = ""  # it has replaced any that named a VM
@@ -152,9 +171,27 @@ def _job(row: Row) -> Job:
     return job
 
 
+def _ending(row: Row, job: Job) -> Ending:
+    exit_code, signal = ending.parse_code(row.exit_code)
+    end = Ending(
+        state_word=intern(row.state),
+        cancelled_by=row.state.partition(" by ")[2],
+        failed_node=parse_name(row.failed_node),
+        energy=ending.energy(row.tres),
+    )
+    if job.started:  # else sacct prints 0:0, which would pass for success
+        end.exit_code, end.signal = exit_code, signal
+        end.output_path = ending.expanded(row.output, row.directory, job)
+        if row.errors != row.output:
+            end.error_path = ending.expanded(row.errors, row.directory, job)
+    return end
+
+
 def start_at_resize(job: Job) -> None:
     """The record after a resize repeats the start and the seconds of the one before it."""
     if job.started and job.submitted and job.started < job.submitted:
+        if job.ending:
+            job.ending.first_started = job.started
         job.elapsed = job.elapsed and max(0, job.elapsed - (job.submitted - job.started))
         job.started = job.eligible = job.submitted
 

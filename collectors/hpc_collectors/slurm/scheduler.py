@@ -2,14 +2,12 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Annotated, Any
 
 from msgspec import Meta
 
-from hpc_collectors import streams
-from hpc_collectors.errors import CollectionError, CommandFailed, NotApplicable, TooMuch
+from hpc_collectors.errors import CommandFailed, NotApplicable, TooMuch
 from hpc_collectors.policies import (
     AccountShare,
     Explanation,
@@ -18,21 +16,25 @@ from hpc_collectors.policies import (
     QueueState,
     Reservation,
 )
+from hpc_collectors.privacy import SETTINGS_HOLD_SECONDS
 from hpc_collectors.records import (
     Advice,
+    HiddenJobs,
     Identity,
     Job,
     Listing,
     Node,
+    Outage,
     Request,
     Selection,
     Share,
     Usage,
 )
-from hpc_collectors.scheduler import Scheduler, Settings, Statistics
+from hpc_collectors.scheduler import Part, Scheduler, Settings, Statistics
 from hpc_collectors.slurm import (
     account_shares,
     assoc_mgr,
+    events,
     gpus,
     licenses,
     options,
@@ -44,15 +46,16 @@ from hpc_collectors.slurm import (
     sshare,
 )
 from hpc_collectors.slurm.access import NO_ACCOUNTING, has_word, hidden
-from hpc_collectors.slurm.inventory import Inventory, Remembered
+from hpc_collectors.slurm.inventory import Inventory
 from hpc_collectors.slurm.meter import SSTAT_CURE, Meter
-from hpc_collectors.slurm.one_job import find_job
+from hpc_collectors.slurm.one_job import find_job, since_resize
+from hpc_collectors.slurm.rights import Rights
 from hpc_collectors.slurm.table import Table
 from hpc_collectors.tools import Command, Output, Parsed, Tools
 
 # Epoch seconds hold in any time zone, and a BITSTR_LEN of 0 keeps array ranges whole.
 _FORMATS = {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
-_TOOLS_WITH_TIMES = ("squeue", "sacct", "sinfo", "scontrol")
+_TOOLS_WITH_TIMES = ("squeue", "sacct", "sinfo", "scontrol", "sacctmgr")
 _FILTERS = {
     "squeue": "ACCOUNT ARRAY FEDERATION LICENSES NAMES PARTITION PRIORITY QOS SIBLING SORT STATES"
     " USERS *",
@@ -93,7 +96,7 @@ class Slurm(Scheduler):
         self._inventory = Inventory(self.run)
         self._known_jobs: dict[int, Job] = {}
         self._fitted_by: object = None
-        self._has_mig = Remembered(lambda: gpus.nodes_with_mig(self.nodes().records))
+        self._rights = Rights(tools, self.run, self._inventory)
 
     @property
     def collectors(self) -> tuple[str, ...]:
@@ -133,10 +136,21 @@ class Slurm(Scheduler):
         if self._fitted_by not in (None, basis):  # a correction cannot be undone
             self._known_jobs.clear()
         self._fitted_by = basis
+        self._rights.sightings["queue"].note(listing.records)
         return listing
 
     def nodes(self) -> Listing[Node]:
         return self._inventory.nodes()
+
+    def outages(self, start: int, end: int) -> Listing[Outage]:
+        if not site.has_accounting(self._known_site()):
+            raise NotApplicable(NO_ACCOUNTING)
+        try:
+            return self.run("sacctmgr", events.query(start, end), events.parse_outages)
+        except CommandFailed as error:
+            if "permission denied" in error.stderr:
+                raise hidden("the nodes' events", "slurmdbd.conf") from None
+            raise
 
     def queue_states(self) -> Listing[QueueState]:
         return partitions.queue_states(self.run)
@@ -156,10 +170,9 @@ class Slurm(Scheduler):
         return explain(job, self, self.run)
 
     def reservations(self) -> Listing[Reservation]:
-        # The answer does not show that it is trimmed. Behind ssh only `advice` can warn of that.
-        settings, user = self._known_site(), self.tools.runs_as("scontrol")
-        is_private = has_word(settings, "PrivateData", "reservations")
-        if is_private and user and not self._sees_all(settings, user):
+        # The answer does not show that it is trimmed.
+        is_private = has_word(self._known_site(), "PrivateData", "reservations")
+        if is_private and self._rights.sees_all("queue") is False:
             raise hidden("the reservations")
         bookings = self._inventory.bookings()
         listing = Listing([booking.reservation for booking in bookings.records])
@@ -178,9 +191,20 @@ class Slurm(Scheduler):
         return self._sacct(["-S", f"uts{moment - 1}", "-E", f"uts{moment}", "-s", "R"], selection)
 
     def history_kept(self) -> int | None:
-        if not site.has_accounting(self._site()):
+        if not site.has_accounting(self._known_site()):
             return None
-        return site.kept_seconds(self.run("sacctmgr", ["show", "config"], site.parse_settings))
+        return site.kept_seconds(self._inventory.dbd_settings.fresh(SETTINGS_HOLD_SECONDS))
+
+    def hidden_jobs(self, part: Part) -> HiddenJobs | None:
+        return self._rights.hidden_jobs(part)
+
+    def privacy_setting(self) -> str | None:
+        return self._rights.privacy_setting()
+
+    def forget(self) -> None:
+        self._inventory.forget()
+        self._rights.forget()
+        self._known_jobs = {}
 
     def fairshare(self) -> Listing[Share]:
         args = ["-a", "-m", "-P", "-o", ",".join(sshare.FIELDS)]
@@ -208,24 +232,14 @@ class Slurm(Scheduler):
         user = self.tools.runs_as("sstat")
         if user and not site.is_privileged(settings, user):
             raise NotApplicable(f"sstat shows other users' jobs only to SlurmUser; {SSTAT_CURE}")
-        return Meter(self.run, self._gpu_reader(settings)).usage(
-            jobs[: self.settings.usage_budget], age
-        )
+        return Meter(self.run, self._gpu_reader()).usage(jobs[: self.settings.usage_budget], age)
 
     def job(self, job_id: str) -> list[Job]:
-        # Whoever follows a job asks about the rest of the cluster only once.
-        settings = partial(self._inventory.settings.get, refresh=False)
-        has_mig = partial(self._has_mig.get, refresh=False)
-        meter = Meter(self.run, gpus.GpuReader(self.settings.gpu_vendor, settings, has_mig))
-        jobs = find_job(job_id, self._squeue, meter, lambda: site.keeps_steps(settings()))
-        self._inventory.fit(jobs, refresh=False)
-        user = self.tools.runs_as("squeue")
-        for job in jobs:
-            if job.runaway and job.user != user and site.hides_jobs(settings(), user):
-                job.runaway = False
-            elif job.runaway and job.elapsed:  # sacct's clock for it never stops
-                job.elapsed = min(job.elapsed, job.time_limit) if job.time_limit else None
-        return jobs
+        return self._find(job_id)[1]
+
+    def runs_of(self, job_id: str) -> list[Job]:
+        earlier, latest = self._find(job_id)
+        return earlier + [since_resize(job, earlier) for job in latest]
 
     @classmethod
     def request_options(cls, job: Job, request: Request) -> str | None:
@@ -233,45 +247,44 @@ class Slurm(Scheduler):
 
     def advice(self) -> list[Advice]:
         settings = self._site()
-        advice = [*site.gpu_advice(settings), *site.measurement_advice(settings)]
-        user = self.tools.runs_as("squeue")
-        private = {"slurm.conf": settings}
-        if site.has_accounting(settings):
-            with suppress(CollectionError):  # the history collector reports a dead slurmdbd
-                private["slurmdbd.conf"] = self.run(
-                    "sacctmgr", ["show", "config"], site.parse_settings
-                )
-        if not self._sees_all(settings, user):
-            for file, values in private.items():
-                advice += site.privacy_advice(file, values, user)
-        return advice
+        measuring = [*site.gpu_advice(settings), *site.measurement_advice(settings)]
+        return measuring + self._rights.advice()
 
     def gpu_use_advice(self) -> Advice | None:
         return gpus.advice(self._site(), self.settings.gpu_vendor)
 
-    def _gpu_reader(self, settings: Mapping[str, str] | None = None) -> gpus.GpuReader:
-        site_settings = (lambda: settings) if settings else self._inventory.settings.get
-        return gpus.GpuReader(self.settings.gpu_vendor, site_settings, self._has_mig.get)
+    def _find(self, job_id: str) -> tuple[list[Job], list[Job]]:
+        # Whoever follows a job asks about the rest of the cluster only once.
+        settings = partial(self._inventory.settings.get, refresh=False)
+        table = partial(self._inventory.table_of_endings, refresh=False)
+        meter = Meter(self.run, self._gpu_reader(refresh=False))
+        earlier, jobs = find_job(
+            job_id, self._squeue, meter, lambda: site.keeps_steps(settings()), table
+        )
+        self._inventory.fit(earlier + jobs, refresh=False)
+        user = self.tools.runs_as("squeue")
+        for job in jobs:
+            if job.runaway and job.user != user and site.hides_jobs(settings(), user):
+                job.runaway = False
+            elif job.runaway and job.elapsed:  # sacct's clock for it never stops
+                job.elapsed = min(job.elapsed, job.time_limit) if job.time_limit else None
+        return earlier, jobs
 
-    def _site(self) -> dict[str, str]:
-        return self.run("scontrol", ["show", "config"], site.parse_settings)
+    def _gpu_reader(self, refresh: bool = True) -> gpus.GpuReader:
+        return gpus.GpuReader(
+            self.settings.gpu_vendor,
+            partial(self._inventory.settings.get, refresh=refresh),
+            partial(self._inventory.has_mig.get, refresh=refresh),
+        )
+
+    def _site(self) -> Mapping[str, str]:
+        return self._inventory.settings.fresh()
 
     def _known_site(self) -> Mapping[str, str]:
         return self._inventory.settings.get() or self._site()
 
-    def _sees_all(self, settings: Mapping[str, str], user: str | None) -> bool:
-        """Whether PrivateData is known to hide nothing from this user."""
-        if site.is_privileged(settings, user):
-            return True
-        if user and site.has_accounting(settings):
-            with suppress(CollectionError):  # the history collector reports a dead slurmdbd
-                query = ["-n", "-P", "show", "user", user, "format=AdminLevel"]
-                level = self.run("sacctmgr", query, streams.text).strip()
-                return level in ("Operator", "Administrator")
-        return False
-
     def _sacct(self, window: Sequence[str], selection: Selection) -> Listing[Job]:
-        table = Table(sacct.FIELDS)
+        table = self._inventory.table_of_endings()
         args = [*_filters(selection), "-D", "--local", "--noconvert", *window]
         gpu_runs: list[sacct.Run] = []
         try:
@@ -285,6 +298,7 @@ class Slurm(Scheduler):
             listing.records = list(filter(selection.matches, listing.records))
         else:
             self._inventory.fit(listing.records)
+            self._rights.sightings["history"].note(listing.records)
             reader = self._gpu_reader()
             for run in gpu_runs:
                 reader.read_ended(run)

@@ -92,14 +92,15 @@ def is_privileged(settings: Mapping[str, str], user: str | None) -> bool:
     return user in ("root", settings.get("SlurmUser", "").partition("(")[0])
 
 
-def privacy_advice(file: str, settings: Mapping[str, str], user: str | None) -> Iterator[Advice]:
+def privacy_advice(file: str, settings: Mapping[str, str], user: str | None) -> Advice | None:
     private = _words(settings, "PrivateData")
     if hidden := [what for key, what in _HIDDEN_BY_PRIVATE_DATA.items() if key in private]:
-        yield Advice(
+        return Advice(
             f"PrivateData in {file} hides {' and '.join(hidden)} from ordinary users, silently",
             f"make the exporter's user an operator: sacctmgr add user {user or 'USER'}"
             " Account=root AdminLevel=Operator (without slurmdbd, run it as SlurmUser)",
         )
+    return None
 
 
 def gpu_advice(settings: Mapping[str, str]) -> Iterator[Advice]:

@@ -153,7 +153,8 @@ class SimulatedGridEngine(SimulatedTools):
                 yield f"{mark}\n"
                 if end - start < _SAMPLE_SECONDS:
                     # A search wants only to learn the time, and so few jobs end in a few seconds.
-                    yield f"q:h:g:u:n:1:sge:0:{start}:{start}:{start}:\n"
+                    at = max(start, now - HISTORY_SECONDS)
+                    yield f"q:h:g:u:n:{at}:sge:0:{at}:{at}:{at}:\n"
                 elif end > now - HISTORY_SECONDS:
                     ended = (job for job in self.world.ended(start, end - 1, now) if job.started)
                     yield from map(self._record, sorted(ended, key=lambda job: job.ended or 0))

@@ -29,6 +29,13 @@ class SimulatedOar(SimulatedTools):
                 return ["OAR version : 2.5.9 (Canicule)\n"]
             case "oarnodes", "--json":
                 return _pretty(self._resources(now))
+            case "oarnodes", "--sql", _, "--json":
+                down = {out.node for out in self.world.outages() if out.state == "down"}
+                return _pretty(pair for pair in self._resources(now) if pair[1]["host"] in down)
+            case "oarnodes", "--events", *_:
+                return ["{}\n"]
+            case "oarstat", "--gantt", _, "--json":
+                return _pretty([("dead_resources", self._state_log())])
             case "oarstat", "-f", "--json":
                 return _pretty(self._entries(self.world.active(now)))
             case "oarstat", "-f", "-j", *others, "--json":
@@ -50,9 +57,21 @@ class SimulatedOar(SimulatedTools):
         if since := re.search(r"stop_time >= (\d+)", where):
             ended = self.world.ended(int(since[1]), now, now)
             return (job for job in ended if job.started and job.started < int(since[1]))
+        if "min(stop_time)" in where:
+            return [self.world.oldest(now)]
         if "reservation = 'Scheduled'" in where:
             return filter(is_reservation, self.world.active(now))
         return [] if "notActive" in where else None  # no queue is stopped
+
+    def _state_log(self) -> dict[str, Any]:
+        began = {out.node: out.start for out in self.world.outages() if out.state == "down"}
+        return {
+            str(core): [[began[host.name], 0, "Suspected"]]
+            for host in self.world.hosts
+            if host.name in began
+            for seat in range(SEATS_PER_NODE)
+            for core in self._cores(host, seat)
+        }
 
     @cached_property
     def _host_numbers(self) -> dict[str, int]:
@@ -190,7 +209,7 @@ def _events(job: Job, number: int) -> list[dict[str, Any]]:
     ]
 
 
-def _pretty(members: Members) -> Iterator[str]:
+def _pretty(members: Iterable[tuple[int | str, dict[str, Any]]]) -> Iterator[str]:
     """As Perl's JSON module lays it out; no members is no output at all."""
     before = "{\n"
     for key, member in members:

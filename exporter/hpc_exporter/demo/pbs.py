@@ -101,6 +101,9 @@ class SimulatedPbs(SimulatedTools):
             for arg in args
             if arg.startswith("-t")
         }
+        if "-tm.ge." not in times:  # a question about the oldest jobs
+            yield f"{self.world.oldest(now).raw_id}.{self.name}\n"
+            return
         for job in self.world.between(times["-tm.ge."], times["-tc.le."], now):
             if job.ended and job.ended >= times["-tm.ge."]:
                 yield from (f"{job.raw_id}{index}.{self.name}\n" for index in _indices(job))

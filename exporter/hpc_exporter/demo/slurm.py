@@ -58,7 +58,16 @@ Backfilling stats
 """
 _SACCT_FIELDS = """Account AdminComment AllocCPUS AllocTRES Cluster Elapsed ElapsedRaw Eligible End
 JobID JobIDRaw JobName MaxRSS NCPUS NNodes NodeList NTasks Partition QOS ReqCPUS ReqMem Reservation
-Start State Submit TimelimitRaw TotalCPU TRESUsageInTot User"""
+Start State Submit TimelimitRaw TotalCPU TRESUsageInTot User
+DerivedExitCode ExitCode FailedNode StdErr StdOut WorkDir"""
+# The ExitCode of a job, and the State and ExitCode of its script.
+_ENDINGS = {
+    "failed": ("1:0", "FAILED", "1:0"),
+    "cancelled": ("0:0", "CANCELLED", "0:15"),
+    "timeout": ("0:0", "CANCELLED", "0:15"),
+    "out_of_memory": ("0:125", "OUT_OF_MEMORY", "0:125"),
+}
+_RAW_STATES = {"down": 2049, "drained": 514}
 
 
 class SimulatedSlurm(SimulatedTools):
@@ -78,6 +87,8 @@ class SimulatedSlurm(SimulatedTools):
                 return map(self._live_step, (job for job in self._named(args, now) if job.cpu_used))
             case "sshare":
                 return self._sshare(now)
+            case "sacctmgr" if "event" in args:
+                return self._events()
             case "sdiag":
                 return [self._sdiag(now), *slurm_policies.sdiag_sections(self.world, now)]
         config = _CONFIG.format(name=self.name, kept_days=HISTORY_SECONDS // 86400)
@@ -182,7 +193,16 @@ class SimulatedSlurm(SimulatedTools):
             "nodelist": ",".join(job.hosts) or "None assigned",
             "qos": job.qos,
             "reqcpus": job.cpus,
+            "exitcode": _ENDINGS[job.state][0] if job.state in _ENDINGS else "0:0",
+            "derivedexitcode": "0:0",
+            "workdir": f"/home/{job.user}",
+            "stdout": f"/home/{job.user}/slurm-%j.out",
         }
+
+    def _events(self) -> Iterator[str]:
+        yield "NodeName|TimeStart|TimeEnd|StateRaw|User|Reason\n"
+        for out in self.world.outages():
+            yield f"{out.node}|{out.start}|Unknown|{_RAW_STATES[out.state]}|root(0)|{out.reason}\n"
 
     def _sshare(self, now: int) -> Iterator[str]:
         yield "Account|User|Partition|FairShare\nroot|||\n"
@@ -257,6 +277,8 @@ def _usage(job: Job) -> str:
 def _step_row(job: Job) -> Row:
     step: Row = {"jobid": f"{job.id}.batch", "jobidraw": f"{job.raw_id}.batch", "ntasks": 1}
     step |= dict.fromkeys(("user", "partition", "timelimitraw", "reqmem", "admincomment"), "")
+    if job.state in _ENDINGS:
+        _, step["state"], step["exitcode"] = _ENDINGS[job.state]
     if job.ended:
         step |= {"maxrss": job.memory_used, "tresusageintot": _usage(job)}
     return step | {"jobname": "batch"}

@@ -7,17 +7,21 @@ the others wait until they are cancelled.
 
 import random
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
-from hpc_collectors.records import Capacity, Job, Node
+from hpc_collectors.records import Capacity, Job, Node, Outage
 
 SEATS_PER_NODE = 4
 MEMORY_PER_CPU = 4 << 30
 HISTORY_SECONDS = 63 * 86400  # enough for all of last month; older jobs have been purged
+# Jobs of under a day are nine in ten, and go sooner, so that a month's report takes seconds.
+SHORT_HISTORY_SECONDS = 2 * 86400
 QUEUES = ("batch", "long", "gpu", "short")
 
 _EPOCH = 1_735_689_600
 _HOUR = 3600
+_DAY = 86400
 _NAMES = "ada grace linus mei omar priya sven tomas uma wanjiru yuki zoe"
 _ACCOUNTS = ("astro", "bio", "chem", "climate", "ml")
 _PROGRAMS = ("lammps", "wrf run", "train|v2", "blast", "gromacs", "cfd-mesh", "données")
@@ -26,6 +30,7 @@ _QUICK_LANES = 2  # these turn over in minutes, so that a newcomer sees the figu
 _OUTCOMES = ("completed",) * 14 + ("failed", "failed", "cancelled", "timeout", "out_of_memory")
 _FAULTS = {3: ("down", "no reply to ping"), 6: ("drained", "disk replacement")}
 _FAULT_EVERY = 200  # nodes
+_KEPT_JOBS = 4096
 
 
 class Host(NamedTuple):
@@ -59,6 +64,8 @@ class World:
             period = 300 if lane < _QUICK_LANES else chance.choice(_PERIODS)
             host = seats[lane] if lane < len(seats) else None
             self._lanes.append(_Lane(period, chance.randrange(period), host))
+        # Tools ask for the same job again and again, and one that has ended stays as it is.
+        self._ended_job = lru_cache(_KEPT_JOBS)(lambda lane, turn: self._make(lane, turn, 1 << 62))
 
     def accounts_of(self, user_number: int) -> tuple[str, ...]:
         count = 2 if user_number % 4 == 0 else 1
@@ -76,22 +83,29 @@ class World:
 
     def between(self, start: int, end: int, now: int) -> Iterator[Job]:
         """Jobs that existed at some time from start to end, as they stand now."""
-        start, end = max(start, now - HISTORY_SECONDS), min(end, now)
-        if start <= end:
-            for lane in range(len(self._lanes)):
-                for turn in range(self._turn(lane, start - 1), self._turn(lane, end) + 1):
+        end = min(end, now)
+        for lane in range(len(self._lanes)):
+            if (since := max(start, self._kept_since(lane, now))) <= end:
+                for turn in range(self._turn(lane, since - 1), self._turn(lane, end) + 1):
                     yield self._job(lane, turn, now)
 
     def ended(self, start: int, end: int, now: int) -> Iterator[Job]:
-        start, end = max(start, now - HISTORY_SECONDS), min(end, now)
+        end = min(end, now)
         for lane in range(len(self._lanes)):
-            for turn in range(self._turn(lane, start - 1), self._turn(lane, end)):
-                yield self._job(lane, turn, now)
+            since = max(start, self._kept_since(lane, now))
+            for turn in range(self._turn(lane, since - 1), self._turn(lane, end)):
+                yield self._ended_job(lane, turn)
+
+    def oldest(self, now: int) -> Job:
+        """The first to have ended, of the jobs that ran and are still kept."""
+        since = now - HISTORY_SECONDS
+        kept = self.ended(since, since + max(_PERIODS), now)
+        return min((job for job in kept if job.started), key=lambda job: job.ended or 0)
 
     def find(self, number: int, now: int) -> Job | None:
         turn, lane = divmod(number, len(self._lanes))
         newest = self._turn(lane, now)
-        known = self._turn(lane, now - HISTORY_SECONDS) <= turn <= newest
+        known = self._turn(lane, self._kept_since(lane, now)) <= turn <= newest
         return self._job(lane, turn, now) if known else None
 
     def seat_of(self, job: Job) -> tuple[Host, int]:
@@ -108,6 +122,13 @@ class World:
                 running[lane.host.name].append(job)
         for host in self.hosts:
             yield self._node(host, running[host.name])
+
+    def outages(self) -> Iterator[Outage]:
+        """The faults have been there since the demo's time began."""
+        for host in self.hosts:
+            if host.fault:
+                state, reason = host.fault
+                yield Outage(node=host.name, start=_EPOCH, end=None, state=state, reason=reason)
 
     def _node(self, host: Host, jobs: list[Job]) -> Node:
         total = self.seat_cpus * SEATS_PER_NODE
@@ -130,7 +151,15 @@ class World:
         period, offset, _ = self._lanes[lane]
         return (moment - _EPOCH - offset) // period
 
+    def _kept_since(self, lane: int, now: int) -> int:
+        is_short = self._lanes[lane].period < _DAY
+        return max(now - HISTORY_SECONDS, (now - now % _DAY - SHORT_HISTORY_SECONDS) * is_short)
+
     def _job(self, lane: int, turn: int, now: int) -> Job:
+        has_ended = turn < self._turn(lane, now)
+        return self._ended_job(lane, turn) if has_ended else self._make(lane, turn, now)
+
+    def _make(self, lane: int, turn: int, now: int) -> Job:
         period, offset, host = self._lanes[lane]
         number = turn * len(self._lanes) + lane
         chance = random.Random(number * 1009 + self.seed)

@@ -101,7 +101,8 @@ def test_no_qstat(tmp_path):
 def test_advice(pbs, replay, file, word):
     assert pbs.advice() == []
     replay.add("qstat", ERRORS / file, when="-Bf")
-    (advice,) = pbs.advice()
+    replay.add("qstat", when="-fw -t")
+    (advice,) = Pbs(replay.tools()).advice()
     assert word in advice.cure
 
 

@@ -338,7 +338,7 @@ def test_torque_requests_by_task(site, changes, waiting):
     ],
 )
 def test_how_long_history_is_kept(site, case, changes, seconds):
-    assert site(case, changes).history_kept() == seconds
+    assert site(case, changes).history_lifetime() == seconds
 
 
 @pytest.mark.parametrize(

@@ -42,7 +42,7 @@ def step(name, peak=None, **fields):
 
 
 def reader(vendor, site):
-    return gpus.GpuReader(vendor, lambda: SITE | site, lambda: gpus.nodes_with_mig(NODES))
+    return gpus.GpuReader(vendor, lambda: SITE | site, lambda _: gpus.nodes_with_mig(NODES))
 
 
 def parsed(*rows):

@@ -59,7 +59,7 @@ def test_the_layout_is_asked_for_seldom_and_outlasts_an_outage(replay, monkeypat
     assert len(replay.calls("sinfo")) == 2
     replay.add("sinfo", code=1)
     later = time.monotonic() + 1000
-    monkeypatch.setattr("hpc_collectors.slurm.inventory.monotonic", lambda: later)
+    monkeypatch.setattr("hpc_collectors.remembered.monotonic", lambda: later)
     assert slurm.queue().records[0].usable_cpus == 32
     assert len(replay.calls("sinfo")) == 3
 
@@ -70,7 +70,7 @@ def test_a_job_is_judged_anew_once_its_nodes_are_known(replay, monkeypatch):
     assert slurm.queue().records[0].usable_cpus is None
     job_on(replay, {}, 64, 1)
     later = time.monotonic() + 1000
-    monkeypatch.setattr("hpc_collectors.slurm.inventory.monotonic", lambda: later)
+    monkeypatch.setattr("hpc_collectors.remembered.monotonic", lambda: later)
     slurm.queue()
     assert slurm.queue().records[0].usable_cpus == 32
 
@@ -135,7 +135,7 @@ def test_only_plain_names_reach_sacct(replay):
     add_table(replay, "sacct", sacct, [])
     selection = Selection(frozenset(["-1"]), frozenset(["a'b", "c"]), frozenset(["gpu", "cpu"]))
     Slurm(replay.tools()).history_of(1, 2, selection)
-    assert replay.calls("sacct")[0].startswith("-a -r cpu,gpu -D ")
+    assert replay.calls("sacct")[-1].startswith("-a -r cpu,gpu -D ")
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,50 @@
+"""Answers that seldom change, and so are asked for only now and then."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from time import monotonic
+from typing import Generic, TypeVar
+
+from hpc_collectors.errors import CollectionError
+
+_KEEP_SECONDS = 900
+_RETRY_SECONDS = 120
+
+Value = TypeVar("Value")
+
+
+class Remembered(Generic[Value]):
+    """Values by name, such as a site's settings or its nodes."""
+
+    def __init__(
+        self, ask: Callable[[], Mapping[str, Value]], keep_seconds: float = _KEEP_SECONDS
+    ) -> None:
+        self._ask = ask
+        self._keep_seconds = keep_seconds
+        self._answer: Mapping[str, Value] = {}
+        self._answered_at = self._due = -math.inf
+        self._lacking: set[str] = set()  # asked for, and not there
+
+    def get(self, needed: Iterable[str] = (), refresh: bool = True) -> Mapping[str, Value]:
+        """Asks when that is due, or for a name that is new. In an outage the last answer serves."""
+        now = monotonic()
+        lacking = {name for name in needed if name not in self._answer}
+        is_due = now >= self._due and (refresh or not self._answer)
+        if is_due or not lacking <= self._lacking:
+            self._lacking = lacking if is_due else lacking | self._lacking
+            self._due = now + _RETRY_SECONDS
+            with suppress(CollectionError):  # the collectors that own these commands report it
+                self.fresh()
+        return self._answer
+
+    def fresh(self, within: float = 0) -> Mapping[str, Value]:
+        """An answer of the last `within` seconds, or the error of asking for one."""
+        now = monotonic()
+        if now - self._answered_at >= within:
+            self._answer = self._ask()
+            self._answered_at, self._due = now, now + self._keep_seconds
+        return self._answer
+
+    def forget(self) -> None:
+        self._answered_at = self._due = -math.inf
