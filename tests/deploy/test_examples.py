@@ -41,7 +41,7 @@ def test_every_commented_setting_is_valid_and_shows_the_default(uncommented):
 
 def test_the_example_shows_every_common_key(uncommented):
     shown = yaml.safe_load(uncommented.read_text())
-    assert set(shown) == keys(Config)
+    assert set(shown) == keys(Config) - set(Config.not_keys)
     assert set().union(*shown["clusters"]) >= keys(ClusterConfig) - {"settings"}
     assert (set(shown["waste"]), set(shown["graphite"])) == (keys(Waste), keys(Graphite))
 

@@ -21,6 +21,7 @@ from hpc_exporter.cli.reports import add_report_options, print_json
 from hpc_exporter.cli.session import Session, collect_once
 from hpc_exporter.collection.cluster import Cluster
 from hpc_exporter.collection.collected import COLLECTORS
+from hpc_exporter.config.load import doubts_log
 from hpc_exporter.cost.advice import cost_advice
 from hpc_exporter.ledger.store import Ledger
 from hpc_exporter.metrics.census import Census
@@ -53,11 +54,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    session = Session(args)
     if not args.log_level:  # the report says the same
         logging.getLogger("hpc_exporter.collection").setLevel(logging.CRITICAL)
+        doubts_log.setLevel(logging.CRITICAL)
+    session = Session(args)
     source = session.config_file or "none; using " + ("the demo" if session.demo else "PATH")
-    items = [Item(None, "config", "ok", str(source)), _state(session.ledger)]
+    items = [Item(None, "config", "ok", str(source))]
+    items += (Item(None, "config", "warning", doubt) for doubt in session.config.doubts)
+    items.append(_state(session.ledger))
     with tempfile.TemporaryDirectory(prefix="hpc-exporter-check-") as scratch:
         clusters = session.clusters(Ledger(Path(scratch)))
         snapshots = collect_once(clusters, catch_up_seconds=0)

@@ -1,7 +1,7 @@
 """Reads the config as `serve` would, and starts nothing. It is silent if all is well.
 
 It takes the options of `serve`. The unit runs it, so that `systemctl reload` fails when the daemon
-has rejected a config.
+has rejected a config. An ambiguous value is named on stderr, and is no failure: `serve` runs on it.
 
   hpc-exporter validate --config.file new.yml
 """
@@ -15,6 +15,7 @@ from hpc_exporter.cli.session import Session
 from hpc_exporter.collection.collected import CONFIGURABLE
 from hpc_exporter.config import load
 from hpc_exporter.config.schema import Config
+from hpc_exporter.web.guard import Guard
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,4 +34,5 @@ def run(args: argparse.Namespace) -> int:
         print(replace(config, state_dir=args.state_dir or config.state_dir).state_folder)
     else:
         Session(args)
+        Guard(args.web_config_file)
     return 0

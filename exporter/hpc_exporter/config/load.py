@@ -16,6 +16,7 @@ from hpc_exporter.config.schema import DROPPABLE_LABELS, ClusterConfig, Config
 from hpc_exporter.config.strict_yaml import ConfigError, not_one_of
 
 log = logging.getLogger(__name__)
+doubts_log = log.getChild("doubts")
 
 DEFAULT_FILE = Path("/etc/hpc-exporter/config.yml")
 
@@ -32,18 +33,22 @@ def load(path: Path, collectors: Collection[str] | None = None) -> Config:
     """`collectors` are the names that may stand under `collectors:`; None takes any."""
     document = _without_empty_keys(strict_yaml.read(path))
     entries = []
+    doubts: list[str] = []
     if isinstance(document, dict) and isinstance(document.get("clusters"), list):
         entries, document["clusters"] = document["clusters"], []
-    config = strict_yaml.convert(document, Config, path)
+    config = strict_yaml.convert(document, Config, path, doubts=doubts)
     for label in config.drop_labels - set(DROPPABLE_LABELS):
         raise ConfigError(f"{path}: drop_labels: {not_one_of('label', label, DROPPABLE_LABELS)}")
     clusters: dict[str, ClusterConfig] = {}
     for number, entry in enumerate(entries):
-        cluster = _cluster(_without_empty_keys(entry), path, f"clusters[{number}]", collectors)
+        key = f"clusters[{number}]"
+        cluster = _cluster(_without_empty_keys(entry), path, key, collectors, doubts)
         if clusters.setdefault(cluster.name, cluster) is not cluster:
             problem = f"duplicate name `{cluster.name}`; expected one of its own for each cluster"
-            raise ConfigError(f"{path}: clusters[{number}].name: {problem}")
-    return replace(config, clusters=tuple(clusters.values()))
+            raise ConfigError(f"{path}: {key}.name: {problem}")
+    for doubt in doubts:
+        doubts_log.warning("%s", doubt)
+    return replace(config, clusters=tuple(clusters.values()), doubts=tuple(doubts))
 
 
 def detect_clusters() -> tuple[ClusterConfig, ...]:
@@ -70,7 +75,9 @@ def detect_clusters() -> tuple[ClusterConfig, ...]:
     return tuple(clusters.values())
 
 
-def _cluster(entry: Any, path: Path, key: str, collectors: Collection[str] | None) -> ClusterConfig:
+def _cluster(
+    entry: Any, path: Path, key: str, collectors: Collection[str] | None, doubts: list[str]
+) -> ClusterConfig:
     own = {}
     if isinstance(entry, dict):
         own = {name: entry.pop(name) for name in list(entry) if name not in _COMMON_KEYS}
@@ -78,7 +85,7 @@ def _cluster(entry: Any, path: Path, key: str, collectors: Collection[str] | Non
             known = {n for s in SCHEDULERS.values() for n in s.settings_type.__struct_fields__}
             for name in sorted(own.keys() - known):
                 raise ConfigError(f"{path}: {key}: {not_one_of('key', name, _COMMON_KEYS)}")
-    cluster = strict_yaml.convert(entry, ClusterConfig, path, key)
+    cluster = strict_yaml.convert(entry, ClusterConfig, path, key, doubts)
     kind = SCHEDULERS.get(cluster.scheduler.strip().lower())
     if kind is None:
         problem = not_one_of("scheduler", cluster.scheduler, SCHEDULERS)
@@ -92,7 +99,7 @@ def _cluster(entry: Any, path: Path, key: str, collectors: Collection[str] | Non
         for name in given:
             if name not in allowed:
                 raise ConfigError(f"{path}: {place}: {not_one_of(what, name, allowed)}")
-    settings = strict_yaml.convert(own, kind.settings_type, path, key)
+    settings = strict_yaml.convert(own, kind.settings_type, path, key, doubts)
     return replace(cluster, scheduler=kind.name, settings=settings)
 
 

@@ -4,7 +4,7 @@ import os
 import re
 from datetime import timezone, tzinfo
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 from msgspec import Meta
 
@@ -81,6 +81,9 @@ class Config(Section, frozen=True):
     mail: Mail | None = None
     graphite: Graphite | None = None
     report_timezone: tzinfo = timezone.utc
+    doubts: tuple[str, ...] = ()  # a sentence on each ambiguous value of the file
+
+    not_keys: ClassVar = ("doubts",)
 
     @property
     def state_folder(self) -> Path:

@@ -1,4 +1,4 @@
-"""Values that the config spells as text: durations, sizes, addresses and time zones."""
+"""Values that the config spells as text: durations, sizes, numbers, addresses and time zones."""
 
 import re
 from datetime import tzinfo
@@ -7,9 +7,26 @@ from zoneinfo import ZoneInfo
 
 from hpc_collectors.units import parse_size
 
-_UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
-_DURATION_PART = r"(\d{1,9}(?:\.\d{1,9})?) ?(ms|[smhdw]) ?"
-_LONGEST_DURATION = 3650 * 86400
+LONGEST_DURATION = "10y"
+NO_COMMAS = "a comma could mark a fraction or thousands: write 1.5 or 1500"
+
+_DAY = 86400
+# A month and a year are as long as they can be, so that `keep_runs: 1y` always holds a whole one.
+_UNIT_SECONDS = {
+    name: seconds
+    for names, seconds in {
+        "ms": 0.001,
+        "s sec secs second seconds": 1,
+        "m min mins minute minutes": 60,
+        "h hr hrs hour hours": 3600,
+        "d day days": _DAY,
+        "w week weeks": 7 * _DAY,
+        "mo month months": 31 * _DAY,
+        "y yr year years": 366 * _DAY,
+    }.items()
+    for name in names.split()
+}
+_DURATION_PART = rf"(\d{{1,9}}(?:\.\d{{1,9}})?) ?({'|'.join(_UNIT_SECONDS)})(?![a-z]) ?"
 
 
 class Duration(float):
@@ -20,13 +37,17 @@ class Duration(float):
         text = value.strip().lower() if isinstance(value, str) else ""
         if not re.fullmatch(f"(?:{_DURATION_PART})+", text):
             raise ValueError(
-                f"expected a duration with a unit, such as 30s, 5m or 1h30m, got {_shown(value)}"
+                f"expected a duration with a unit, such as 30s, 1h30m or 6mo, got {_shown(value)}"
             )
-        parts = re.findall(_DURATION_PART, text)
-        seconds = sum(float(number) * _UNIT_SECONDS[unit] for number, unit in parts)
-        if seconds > _LONGEST_DURATION:
-            raise ValueError(f"expected a duration of at most 3650d, got {_shown(value)}")
+        if (seconds := _seconds(text)) > _seconds(LONGEST_DURATION):
+            raise ValueError(
+                f"expected a duration of at most {LONGEST_DURATION}, got {_shown(value)}"
+            )
         return cls(seconds)
+
+
+def _seconds(text: str) -> float:
+    return sum(float(n) * _UNIT_SECONDS[unit] for n, unit in re.findall(_DURATION_PART, text))
 
 
 class Period(Duration):
@@ -72,6 +93,14 @@ class Address(str):
         return int(self.rpartition(":")[2])
 
 
+def parse_number(text: str) -> float:
+    """Whatever YAML or Python take for one, but that a leading zero changes nothing."""
+    digits = text.replace("_", "")
+    if re.fullmatch(r"\+?\d+(:\d\d?)+(\.\d*)?", digits):  # YAML counts in base 60
+        return sum(float(n) * 60.0**i for i, n in enumerate(reversed(digits.split(":"))))
+    return float(int(digits, 0) if re.match(r"[+-]?0[xb]", digits) else digits)
+
+
 def parse_zone(value: object) -> tzinfo:
     try:
         return ZoneInfo(str(value).strip())
@@ -87,5 +116,6 @@ def decode(kind: Any, value: object) -> object:
 
 
 def _shown(value: object) -> str:
-    is_number = isinstance(value, int | float) and not isinstance(value, bool)
-    return f"the bare number {value}" if is_number else f"{value!r:.60}"
+    if re.fullmatch(r"[\d.]+", str(value)):
+        return f"the bare number {value}"
+    return f"{value!r:.60}" + (f"; {NO_COMMAS}" if re.search(r"\d,\d", str(value)) else "")
