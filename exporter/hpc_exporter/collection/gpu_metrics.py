@@ -5,7 +5,6 @@ import math
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import NamedTuple
 
 from hpc_collectors.errors import CollectionError
@@ -17,6 +16,7 @@ from hpc_exporter.analysis.gpu_tally import GpuTally
 from hpc_exporter.collection.collector import Source
 from hpc_exporter.collection.gpu_use import TallyKeeper
 from hpc_exporter.config.gpu_metrics import GpuMetrics
+from hpc_exporter.config.secret_file import read_secret
 
 
 class _Exporter(NamedTuple):
@@ -163,24 +163,11 @@ def _number(text: str) -> float:
 def _web(config: GpuMetrics, timeout: float, source: Source) -> Web:
     verify = os.path.expanduser(config.ca_file) if config.ca_file else True
     if config.token_file:
-        token = _secret("token_file", config.token_file)
+        token = read_secret("token_file", config.token_file)
         if not (token.isascii() and token.isprintable()) or " " in token:
             raise CollectionError(f"`token_file` {config.token_file} must hold the token alone")
         return Web(timeout, verify, stopping=lambda: source.closed, token=token)
     login = None
     if config.username and config.password_file:
-        login = (config.username, _secret("password_file", config.password_file))
+        login = (config.username, read_secret("password_file", config.password_file))
     return Web(timeout, verify, login, lambda: source.closed)
-
-
-def _secret(key: str, path: str) -> str:
-    """The one line of a file, without the space around it. No error quotes any of it."""
-    try:
-        text = Path(os.path.expanduser(path)).read_text(encoding="utf-8-sig").strip()
-    except OSError as error:
-        raise CollectionError(f"cannot read `{key}` {path}: {error.strerror}") from None
-    except UnicodeError:
-        raise CollectionError(f"`{key}` {path} is not UTF-8 text") from None
-    if not text or "\n" in text or "\0" in text:
-        raise CollectionError(f"`{key}` {path} must hold one line of UTF-8 text")
-    return text

@@ -6,13 +6,13 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from email.message import EmailMessage
 from functools import partial
-from pathlib import Path
 
 from hpc_collectors import streams
 from hpc_collectors.errors import CollectionError
 from hpc_collectors.process import ProcessTools
 from hpc_collectors.tools import Command
 from hpc_exporter.config.mail import Mail
+from hpc_exporter.config.secret_file import read_secret
 
 TIMEOUT_SECONDS = 30
 
@@ -94,9 +94,9 @@ def _password(config: Mail) -> str:
     if not config.password_file:
         return ""
     try:
-        password = Path(config.password_file).read_text("utf-8-sig", "replace").rstrip("\n")
-    except OSError as error:
-        raise MailError(f"mail.password_file: {config.password_file}: {error.strerror}") from None
-    if not (password and password.isascii()):
+        password = read_secret("mail.password_file", config.password_file, keep_spaces=True)
+    except CollectionError as error:
+        raise MailError(str(error)) from None
+    if not password.isascii():
         raise MailError(f"mail.password_file: {config.password_file} must hold an ASCII password")
     return password
