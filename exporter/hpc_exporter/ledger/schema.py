@@ -19,6 +19,8 @@ TABLES = {
     ),
     # Which parts of each cluster's history are in `runs`, as JSON; see progress.py.
     "progress": ("CREATE TABLE progress (cluster TEXT PRIMARY KEY, marks BLOB) WITHOUT ROWID",),
+    # The clock's readings, and other small records of bookkeeping, as JSON; see marks.py.
+    "marks": ("CREATE TABLE marks (name TEXT PRIMARY KEY, value BLOB) WITHOUT ROWID",),
     # How far the counters and the cost have got in `runs`; see consumers.py.
     "consumers": (
         """CREATE TABLE consumers (
