@@ -155,11 +155,11 @@ class Daemon:
             yield "graphite", Task(partial(self._send, "graphite", to_graphite), graphite.interval)
         if mail and mail.send_every:
             from hpc_exporter.outputs.mail import send_new
+            from hpc_exporter.view.view import View
 
             def to_owners() -> None:
-                send_new(
-                    mail, [Snapshot.of(c.board.snapshot()) for c in self._clusters], self._ledger
-                )
+                views = [View(cluster.board.snapshot(), self._ledger) for cluster in self._clusters]
+                send_new(mail, views, self._ledger)
 
             yield "mail", Task(partial(self._send, "mail", to_owners), mail.send_every)
 
@@ -187,4 +187,4 @@ class Daemon:
     def _published(self) -> Published:
         is_ready = self._ready.is_set()  # first, so that the body is at least as new
         shown = [self._shown[c.name] for c in self._clusters if c.name in self._shown]
-        return Published(self._exposition.body, is_ready, self._exposition, shown)
+        return Published(self._exposition.body, is_ready, shown, self._ledger)

@@ -182,7 +182,8 @@ BOARD = Board(
                 f"Used over held. A finished job counts whole when it ends. {_GPU_KNOWN}",
                 {
                     "running jobs": ratio(*_GPU),
-                    "finished jobs": ratio(per_second(_PAST_GPU[0]), per_second(_PAST_GPU[1])),
+                    # Where only idleness can be measured, idle jobs must not stand for all.
+                    "finished jobs": f"{ratio(*map(per_second, _PAST_GPU))} > 0",
                 },
                 PERCENT,
             ),

@@ -1,12 +1,18 @@
 """Jobs and snapshots of them, for tests of what is worked out from records."""
 
 import time
+from dataclasses import replace
+from pathlib import Path
 
 from hpc_collectors.errors import UnknownJob
 from hpc_collectors.records import Identity, Job, Listing
 from hpc_collectors.scheduler import Scheduler
 from hpc_exporter.config.schema import ClusterConfig, Config
+from hpc_exporter.ledger.store import Ledger
+from hpc_exporter.outputs.mail_items import items_of
+from hpc_exporter.reports import waste
 from hpc_exporter.view.snapshot import Snapshot
+from hpc_exporter.view.view import View
 
 GIB, HOUR = 1 << 30, 3600
 
@@ -38,6 +44,16 @@ def snapshot_of(*jobs, cluster="alpha", nodes=None, config=None, scheduler="plai
     """No scheduler has the default name, so advice comes in plain words."""
     data = {"queue": Listing(list(jobs))} | ({"nodes": Listing(nodes)} if nodes else {})
     return Snapshot(config or Config(), ClusterConfig(cluster, scheduler, **keys), 0, data)
+
+
+def view_of(*jobs, ledger=None, now=0, **keys):
+    """As the daemon has it."""
+    return View(replace(snapshot_of(*jobs, **keys), now=now), ledger or Ledger(Path("/nowhere")))
+
+
+def flagged(*jobs):
+    """What mail is made of, about these running jobs."""
+    return items_of([waste.REPORT.document(view_of(*jobs), waste.Query(running=True))])
 
 
 def just_ended(job_id="1", ago=HOUR, **fields):

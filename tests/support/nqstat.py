@@ -21,11 +21,13 @@ def cluster(replay, name="alpha", **keys):
 
 def run(folder, capsys, config, *argv):
     """The exit code, stdout and stderr. Undoes what main() does to the process."""
-    (folder / "config.yml").write_text(yaml.safe_dump(config))
+    if config is not None:
+        (folder / "config.yml").write_text(yaml.safe_dump(config))
+        argv += ("--config.file", str(folder / "config.yml"))
     signals = {number: signal.getsignal(number) for number in (signal.SIGTERM, signal.SIGHUP)}
     handlers, level = logging.root.handlers[:], logging.root.level
     try:
-        code = main([*argv, "--config.file", str(folder / "config.yml")])
+        code = main(argv)
     finally:
         logging.root.handlers[:] = handlers
         logging.root.setLevel(level)

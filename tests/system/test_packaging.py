@@ -98,7 +98,7 @@ for top in (hpc_collectors, hpc_exporter):
         __import__(module.name)
         print(module.name)"""
     imported = output(bundle / "libexec/hpc-exporter", "-I", "-c", script).split()
-    assert "hpc_exporter.web.template" in imported
+    assert "hpc_exporter.reports.status" in imported
 
 
 def test_the_bundle_heeds_no_python_variable_and_adds_none_for_the_tools(bundle, tmp_path):

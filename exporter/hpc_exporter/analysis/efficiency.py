@@ -1,6 +1,6 @@
 """How much of what a job holds it uses, and what that comes to in service units."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from hpc_collectors.records import Job
@@ -25,16 +25,6 @@ class ServiceUnits(NamedTuple):
     at_limit: float | None
     wasted: float | None
     wasted_at_limit: float | None
-
-
-def total(uses: Iterable[Use | None]) -> Use | None:
-    """The sum of those that are known."""
-    used = held = 0.0
-    for use in uses:
-        if use:
-            used += use.used
-            held += use.held
-    return Use(used, held) if held else None
 
 
 def elapsed_at_sample(job: Job) -> int | None:
@@ -92,7 +82,7 @@ def gpu_idle_for(job: Job) -> int | None:
 def known_gpu_use(job: Job) -> Use | None:
     """Its mean, or nothing at all if it is known never to have used its GPUs.
 
-    That is known of jobs whose busy neighbours have no mean, so sum these only as amounts.
+    That is known of jobs whose busy neighbours have no mean, which `Amounts.gpu` minds.
     """
     if use := gpu_use(job):
         return use
@@ -138,7 +128,7 @@ def units_per_hour(job: Job, queues: Mapping[str, Queue]) -> float | None:
 
 
 def service_units(job: Job, queues: Mapping[str, Queue]) -> ServiceUnits | None:
-    """What a job costs. The waste is that of its CPUs alone, so that a busy GPU job has little."""
+    """Of one job; `Amounts` has those of several."""
     per_hour = units_per_hour(job, queues)
     if per_hour is None or job.elapsed is None:
         return None
@@ -146,9 +136,20 @@ def service_units(job: Job, queues: Mapping[str, Queue]) -> ServiceUnits | None:
     at_limit = None if job.time_limit is None else per_hour * job.time_limit / 3600
     if (cpu := cpu_use(job)) is None:
         return ServiceUnits(so_far, at_limit, None, None)
-    for_cpus, idle = _cpu_units_per_hour(job, queues.get(job.queue)), max(0.0, 1 - cpu.ratio)
-    wasted_at_limit = None if job.time_limit is None else for_cpus * job.time_limit / 3600 * idle
-    return ServiceUnits(so_far, at_limit, for_cpus * job.elapsed / 3600 * idle, wasted_at_limit)
+    wasted_at_limit = (
+        None if job.time_limit is None else idle_units(job, queues, cpu, job.time_limit)
+    )
+    return ServiceUnits(
+        so_far, at_limit, idle_units(job, queues, cpu, job.elapsed), wasted_at_limit
+    )
+
+
+def idle_units(job: Job, queues: Mapping[str, Queue], cpu: Use, seconds: float) -> float:
+    """What it wastes in that time: its idle CPUs alone, so that a busy GPU job wastes little."""
+    idle = 1 - cpu.used / cpu.held
+    return (
+        _cpu_units_per_hour(job, queues.get(job.queue)) * seconds / 3600 * idle if idle > 0 else 0.0
+    )
 
 
 def size(job: Job, queues: Mapping[str, Queue] = _NO_QUEUES) -> tuple[float, int, int, int]:

@@ -1,54 +1,29 @@
 """The efficiency of finished jobs: of each job or array, of all together, and by name."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from hpc_collectors.records import Job
-from hpc_exporter.analysis.efficiency import (
-    Use,
-    cpu_use,
-    known_gpu_use,
-    memory_use,
-    service_units,
-    time_use,
-)
+from hpc_exporter.analysis.amounts import Amounts
+from hpc_exporter.analysis.efficiency import Use, time_use
 from hpc_exporter.analysis.suggestion import Needs, Suggestion
 from hpc_exporter.config.waste import Queue
 
 
 @dataclass(slots=True)
-class Sums:
-    """Of some runs. Each ratio weighs a run by its size, and leaves out those not measured."""
+class Sums(Amounts):
+    """With the time that the runs took of their limits, in which each weighs by its CPUs."""
 
     runs: int = 0
-    cpu: Use | None = None
-    memory: Use | None = None
-    known_gpu: Use | None = None
-    unknown_gpu_runs: int = 0
     time: Use | None = None
-    service_units: float | None = None
-    wasted_service_units: float | None = None
 
-    @property
-    def gpu(self) -> Use | None:
-        """Slurm's peaks give a ratio only to idle runs, which must not stand for the others."""
-        known = self.known_gpu
-        return None if known and self.unknown_gpu_runs and not known.used else known
-
-    def add(self, job: Job, queues: Mapping[str, Queue]) -> None:
+    def count(self, job: Job, queues: Mapping[str, Queue]) -> None:
+        self.add(job, queues)
         self.runs += 1
-        self.cpu = _plus(self.cpu, cpu_use(job))
-        self.memory = _plus(self.memory, memory_use(job), weight=job.elapsed or 1)
-        if job.gpus:
-            gpu = known_gpu_use(job)
-            self.known_gpu = _plus(self.known_gpu, gpu)
-            self.unknown_gpu_runs += gpu is None
-        self.time = _plus(self.time, time_use(job), weight=job.cpus or 1)
-        if units := service_units(job, queues):
-            self.service_units = (self.service_units or 0) + units.so_far
-            if units.wasted is not None:
-                self.wasted_service_units = (self.wasted_service_units or 0) + units.wasted
+        if time := time_use(job):
+            (used, held), weight = self.time or (0, 0), job.cpus or 1
+            self.time = Use(used + time.used * weight, held + time.held * weight)
 
 
 @dataclass(slots=True)
@@ -74,6 +49,10 @@ class JobEfficiency:
         self._lines: dict[object, Line] = {}
         self._needs: dict[tuple[str, str], Needs] = defaultdict(Needs)
 
+    def add_all(self, jobs: Iterable[Job]) -> None:
+        for job in jobs:
+            self.add(job)
+
     def add(self, job: Job) -> None:
         if job.started is None:
             self.never_started += job.count
@@ -84,8 +63,8 @@ class JobEfficiency:
             line.state = "mixed"
         if (job.elapsed or 0) > (line.job.elapsed or 0):
             line.job = job
-        line.sums.add(job, self._queues)
-        self.total.add(job, self._queues)
+        line.sums.count(job, self._queues)
+        self.total.count(job, self._queues)
         # Jobs without a name have nothing in common, unless they are one array.
         self._needs[job.user, job.name or job.array_id or job.id].add(job)
 
@@ -99,13 +78,6 @@ class JobEfficiency:
         """Those that matter most first."""
         found = filter(None, (needs.suggestion() for needs in self._needs.values()))
         return sorted(found, key=_benefit, reverse=True)
-
-
-def _plus(before: Use | None, use: Use | None, weight: float = 1) -> Use | None:
-    if use is None:
-        return before
-    used, held = before or (0, 0)
-    return Use(used + use.used * weight, held + use.held * weight)
 
 
 def _waste(line: Line) -> tuple[float, float]:

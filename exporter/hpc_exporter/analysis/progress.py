@@ -1,20 +1,19 @@
 """Where one job stands, over all its tasks or parts, as successive polls show it."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from hpc_collectors.records import WAITING_STATES, Job
+from hpc_exporter.analysis.amounts import Amounts
 from hpc_exporter.analysis.efficiency import (
     Use,
     cpu_use,
     elapsed_at_sample,
     gpu_count,
     known_gpu_use,
-    memory_use,
-    service_units,
     time_use,
 )
 from hpc_exporter.config.waste import Queue
@@ -44,21 +43,28 @@ class Progress(NamedTuple):
         return sum(self.states.values())
 
 
-def progress(jobs: Sequence[Job], queues: Mapping[str, Queue]) -> Progress:
+def latest_runs(runs: Sequence[Job]) -> list[Job]:
+    """Of each task or part of a job, given its runs with the oldest first."""
+    last = {run.raw_id: run for run in runs}
+    return [run for run in runs if run.ended is None or last[run.raw_id] is run]
+
+
+def progress(runs: Sequence[Job], queues: Mapping[str, Queue]) -> Progress:
+    """Earlier runs of what was requeued add only to the service units."""
+    jobs = latest_runs(runs)
     states: Counter[str] = Counter()
     for job in jobs:
         states[job.state] += job.count
     active = [job for job in jobs if job.ended is None]
     leader = min(active or jobs, key=_precedence)
-    cpu = _total(map(cpu_use, jobs))
+    amounts = Amounts.of(jobs, queues)
+    cpu, gpu = amounts.cpu, amounts.gpu
     measured_cpus = sum(
         use.held / (elapsed_at_sample(job) or 1) for job in jobs if (use := cpu_use(job))
     )
-    gpu = _total(map(known_gpu_use, jobs))
     measured_gpus = sum(gpu_count(job) for job in jobs if known_gpu_use(job))
     peaks = [job.memory_used for job in jobs if job.memory_used is not None]
-    units = [u for job in jobs if job.elapsed and (u := service_units(job, queues))]
-    wasted = [u.wasted for u in units if u.wasted is not None]
+    whole = Amounts.of((run for run in runs if run.elapsed), queues)
     return Progress(
         job=leader,
         state=leader.state if active or len(states) == 1 else "ended",
@@ -67,12 +73,12 @@ def progress(jobs: Sequence[Job], queues: Mapping[str, Queue]) -> Progress:
         runaway=bool(active) and all(job.runaway for job in active),
         cpu=cpu,
         busy_cpus=Use(cpu.ratio * measured_cpus, measured_cpus) if cpu else None,
-        memory=_total(map(memory_use, jobs)),
+        memory=_memory(amounts, has_ended=not active),
         memory_used=sum(peaks) if peaks else None,
-        service_units=sum(u.so_far for u in units) if units else None,
-        wasted_service_units=sum(wasted) if wasted else None,
+        service_units=whole.service_units,
+        wasted_service_units=whole.wasted_service_units,
         gpu=Use(gpu.ratio * measured_gpus, measured_gpus) if gpu else None,
-        gpu_now=_total(map(_gpus_busy_now, active)),
+        gpu_now=_gpus_busy_now(active),
         gpu_memory_used=sum(job.gpu_memory_used or 0 for job in jobs) or None,
     )
 
@@ -95,9 +101,18 @@ def with_last_known_use(jobs: Sequence[Job], before: Sequence[Job]) -> list[Job]
     ]
 
 
-def _gpus_busy_now(job: Job) -> Use | None:
-    busy = 0.0 if job.gpu_is_idle else job.gpu_busy
-    return None if busy is None else Use(busy * gpu_count(job), gpu_count(job))
+def _memory(amounts: Amounts, has_ended: bool) -> Use | None:
+    """Once a job has ended, its tasks weigh by their time, as they do in `efficiency`."""
+    peaks, over_time = amounts.peak_memory, amounts.memory
+    if has_ended and peaks and over_time and over_time.ratio != peaks.ratio:
+        return Use(over_time.ratio * peaks.held, peaks.held)
+    return peaks
+
+
+def _gpus_busy_now(jobs: Sequence[Job]) -> Use | None:
+    shares = [(0.0 if job.gpu_is_idle else job.gpu_busy, gpu_count(job)) for job in jobs]
+    known = [(busy * gpus, gpus) for busy, gpus in shares if busy is not None]
+    return Use(*map(sum, zip(*known, strict=True))) if known else None
 
 
 def _precedence(job: Job) -> tuple[int, float, int]:
@@ -105,8 +120,3 @@ def _precedence(job: Job) -> tuple[int, float, int]:
     time = time_use(job)
     state = _LEADING_STATES.index(job.state) if is_active else 0
     return state, -time.ratio if time else 0, -(job.elapsed or 0)
-
-
-def _total(uses: Iterable[Use | None]) -> Use | None:
-    known = [use for use in uses if use]
-    return Use(sum(u.used for u in known), sum(u.held for u in known)) if known else None

@@ -4,12 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from msgspec import Struct
+
 from hpc_collectors.records import WAITING_STATES, Job, Share
 from hpc_exporter.analysis.efficiency import gpu_count, time_left
 
 
-@dataclass
-class QueueUse:
+class QueueUse(Struct):
     """One user's jobs in one queue. `resources` and `gpus` cover waiting jobs too."""
 
     running: int = 0

@@ -17,7 +17,7 @@ from typing import NamedTuple
 from hpc_collectors.errors import CannotStart, CollectionError, TimedOut, TooMuch, Unreadable
 from hpc_collectors.records import Advice, Listing
 from hpc_exporter.cli.check_gpus import gpu_sources
-from hpc_exporter.cli.reports import add_report_options, print_json
+from hpc_exporter.cli.report import add_cluster_and_json
 from hpc_exporter.cli.session import Session, collect_once
 from hpc_exporter.collection.cluster import Cluster
 from hpc_exporter.collection.collected import COLLECTORS
@@ -26,6 +26,7 @@ from hpc_exporter.cost.advice import cost_advice
 from hpc_exporter.ledger.store import Ledger
 from hpc_exporter.metrics.census import Census
 from hpc_exporter.metrics.exposition import Exposition
+from hpc_exporter.render.data import print_json
 from hpc_exporter.render.text import count_text, printable, wrapped
 from hpc_exporter.view.snapshot import Snapshot, records
 
@@ -50,7 +51,7 @@ class Item(NamedTuple):
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_report_options(parser)
+    add_cluster_and_json(parser)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -28,7 +28,7 @@ from rich.progress import Progress
 
 from hpc_collectors.azure.cyclecloud import AUTOSCALE_FILE, CycleCloud, read_access
 from hpc_collectors.errors import CollectionError, NotApplicable
-from hpc_collectors.records import Job, Listing, Node, Selection
+from hpc_collectors.records import Job, Listing, Node
 from hpc_collectors.slurm import report
 from hpc_collectors.slurm.scheduler import Slurm
 from hpc_collectors.spans import Span
@@ -45,7 +45,7 @@ from hpc_exporter.reports.cost.csv_file import PRICE_COLUMNS, csv_file
 from hpc_exporter.reports.cost.jobs import JobSummary, job_lines
 from hpc_exporter.reports.cost.partitions import PARTITION_FILES, write_partitions
 from hpc_exporter.reports.cost.summary import summarize
-from hpc_exporter.reports.usage.wording import selected
+from hpc_exporter.reports.query import JobsQuery
 
 log = logging.getLogger(__name__)
 
@@ -247,7 +247,7 @@ def _print(figures: dict[str, Any]) -> None:
             print_table(title, [*names, "jobs", currency], rows, left=range(len(names)))
     cost = "unknown" if figures["cost"] is None else f"{_money(figures['cost'])} {currency}"
     if figures["only"]:
-        print(printable(selected(Selection(**figures["only"]))))
+        print(printable(JobsQuery(**{k[:-1]: v for k, v in figures["only"].items()}).in_words))
     print(f"Jobs: {cost}, without idle VMs")
     if partitions := figures["partitions"]:
         print(f"Partitions: {_money(partitions['cost'])} {currency}, with idle VMs")

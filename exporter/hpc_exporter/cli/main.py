@@ -2,11 +2,13 @@
 
 import argparse
 import errno
-import importlib
 import signal
 import sys
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from functools import partial
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import NoReturn
 
@@ -14,21 +16,15 @@ from hpc_collectors.errors import CollectionError, NotApplicable
 from hpc_exporter import __version__
 from hpc_exporter.cli import streams
 from hpc_exporter.config.strict_yaml import ConfigError
+from hpc_exporter.reports.catalog import REPORTS
 
-# Each is a module here, with add_arguments() and run(); its docstring is its help.
+# Each is a module here, with add_arguments() and run(); its docstring is its help. A report needs
+# such a module only to do more than print, and its help is that of its module under reports/.
 COMMANDS = {
     "serve": "run the daemon that Prometheus scrapes",
     "once": "collect once and print the metrics, or write them to a file",
     "check": "try the config and every collector, and say how to fix what fails",
-    "users": "what each user holds and has reserved, per queue",
-    "leaderboard": "jobs per user and state since the top of the hour",
-    "nodes": "nodes in trouble, since when and why, and what is free on the others",
-    "why": "why a job waits, when it may start, and what its owner can change",
-    "watch": "live CPU, memory and time bars for one job",
-    "waste": "jobs that hold what they do not use; can mail their owners",
-    "efficiency": "what finished jobs used, and what to ask for next time",
-    "usage": "who used the cluster last month and what it cost; can write a page",
-    "cost": "Azure cost per job, SKU and partition at list prices, as CSV files",
+    **REPORTS,
     "validate": "read the config as `serve` would, and start nothing",
     "check-service": "check the systemd service, as its user and inside its sandbox",
     "files": "write the unit, example config, alert rules and dashboards to a folder",
@@ -102,12 +98,23 @@ def make_parser(wanted: Collection[str]) -> argparse.ArgumentParser:
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, formatter_class=raw, allow_abbrev=False)
         if name in wanted:  # the others' imports would cost the daemon memory
-            module = importlib.import_module(f"hpc_exporter.cli.{name.replace('-', '_')}")
-            command.description = module.__doc__
-            command.set_defaults(run=module.run)
-            module.add_arguments(command)
+            _add_command(name, command)
         _add_common_options(command)
     return parser
+
+
+def _add_command(name: str, parser: argparse.ArgumentParser) -> None:
+    own = f"hpc_exporter.cli.{name.replace('-', '_')}"
+    described = import_module(f"hpc_exporter.reports.{name}" if name in REPORTS else own)
+    parser.description = described.__doc__
+    if find_spec(own):
+        parser.set_defaults(run=import_module(own).run)
+        import_module(own).add_arguments(parser)
+    else:
+        from hpc_exporter.cli import report
+
+        parser.set_defaults(run=partial(report.run, described.REPORT))
+        report.add_arguments(described.REPORT, parser)
 
 
 def _add_common_options(parser: argparse.ArgumentParser) -> None:

@@ -11,8 +11,9 @@ import sys
 from pathlib import Path
 
 from hpc_exporter.cli.session import Session, collect_once, exit_code
+from hpc_exporter.ledger.store import Ledger
 from hpc_exporter.metrics.exposition import Exposition
-from hpc_exporter.outputs.files import whole_file
+from hpc_exporter.whole_file import whole_file
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     session = Session(args)
-    clusters = session.clusters(session.ledger)
+    clusters = session.clusters(Ledger(session.config.state_folder))
     exposition = Exposition()
     snapshots = exposition.update(collect_once(clusters))
     if args.output:

@@ -3,9 +3,11 @@
 import argparse
 import atexit
 import math
+import os
+import pwd
 import shutil
 import tempfile
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -21,14 +23,19 @@ from hpc_exporter.view.snapshot import Snapshot
 
 
 class Session:
-    def __init__(self, args: argparse.Namespace) -> None:
+    def __init__(self, args: argparse.Namespace, for_owner: bool = False) -> None:
         self.demo: bool = args.demo
+        self.log_level: str | None = args.log_level
         self.config_file = args.config_file or (None if self.demo else load.default_file())
         self.make_tools: ToolMaker = real_tools
         self._args = args
         self._demo_state = ""
         self._detected: tuple[ClusterConfig, ...] = ()
         self.config = self.read_config()
+        # The site's config grants sudo to the daemon. An owner has no such right, and needs none.
+        if for_owner and not args.config_file:
+            own = tuple(map(_without_sudo, self.config.clusters))
+            self.config = replace(self.config, clusters=own)
 
     def read_config(self) -> Config:
         config = load.load(self.config_file, CONFIGURABLE) if self.config_file else Config()
@@ -46,7 +53,15 @@ class Session:
 
     @property
     def ledger(self) -> Ledger:
-        return Ledger(self.config.state_folder)
+        return Ledger(self.config.state_folder, converts=False)
+
+    @property
+    def asker(self) -> str | None:
+        """The caller's name, which is empty if their id has none. The demo knows no caller."""
+        try:
+            return None if self.demo else pwd.getpwuid(os.getuid()).pw_name
+        except KeyError:
+            return ""
 
     def clusters(self, ledger: Ledger | None = None) -> list[Cluster]:
         """All, or the one that --cluster names."""
@@ -71,16 +86,24 @@ class Session:
         )
 
 
+def _without_sudo(cluster: ClusterConfig) -> ClusterConfig:
+    commands = dict(cluster.commands)
+    for tool, words in cluster.commands.items():
+        names = [] if isinstance(words, str) else [os.path.basename(word) for word in words]
+        if names[:1] == ["sudo"] and tool in names and not cluster.ssh:
+            commands[tool] = words[names.index(tool) :]
+    return replace(cluster, commands=commands)
+
+
 def collect_once(
     clusters: Sequence[Cluster],
-    names: Collection[str] | None = None,
     catch_up_seconds: float = math.inf,
 ) -> list[Snapshot]:
-    """Runs these collectors, or all, of every cluster side by side. Failures are logged."""
+    """Runs the collectors of every cluster side by side. Failures are logged."""
     with ThreadPoolExecutor(len(clusters)) as pool:
         try:
             return list(
-                pool.map(lambda c: Snapshot.of(c.collect_once(names, catch_up_seconds)), clusters)
+                pool.map(lambda c: Snapshot.of(c.collect_once(None, catch_up_seconds)), clusters)
             )
         except BaseException:  # Ctrl-C: leaving the pool waits for the commands
             for cluster in clusters:

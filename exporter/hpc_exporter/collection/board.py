@@ -27,7 +27,7 @@ class _Outcome(NamedTuple):
 class _Slot:
     """Only its collector's thread writes to it, and replaces the outcome whole: so no lock."""
 
-    outcome: _Outcome = _Outcome()  # noqa: RUF009 (immutable)
+    outcome: _Outcome = _Outcome()
     retired: bool = False
 
 

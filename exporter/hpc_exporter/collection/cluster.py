@@ -1,6 +1,7 @@
 """One cluster: which collectors it has, how often they run, and with which tools."""
 
 import math
+import time
 from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
@@ -10,15 +11,12 @@ from typing import Any
 
 from hpc_collectors.errors import NotApplicable
 from hpc_collectors.process import ProcessTools
-from hpc_collectors.records import Selection
 from hpc_collectors.registry import SCHEDULERS
 from hpc_collectors.scheduler import Scheduler
-from hpc_collectors.spans import Span
 from hpc_collectors.tools import Tools
 from hpc_exporter.collection.board import Board
-from hpc_exporter.collection.collected import COLLECTORS, Collected
+from hpc_exporter.collection.collected import COLLECTORS, Collected, Health
 from hpc_exporter.collection.collector import Collector, Source
-from hpc_exporter.collection.run_reader import RunReader
 from hpc_exporter.config.schema import ClusterConfig, Config, Timer
 from hpc_exporter.ledger.store import Ledger
 
@@ -42,6 +40,16 @@ class Worker:
     @cached_property
     def collect(self) -> Callable[[Collected], Any]:
         return self.collector.make(self.source)
+
+
+class _OnDemand(dict[str, Any]):
+    def __init__(self, collect: Callable[[str], Any]) -> None:
+        self._collect = collect
+
+    def get(self, name: str, default: Any = None) -> Any:
+        if name not in self:
+            self[name] = self._collect(name)
+        return self[name]
 
 
 class Cluster:
@@ -71,6 +79,7 @@ class Cluster:
             worker = previous.collectors.get(name) if previous else None
             if previous and worker and worker.settings == settings:
                 self.board.share(name, previous.board)
+                worker.source.forget()
             else:
                 source = Source(config, cluster, make_tools(cluster, timeout), ledger)
                 worker = Worker(collector, source, settings)
@@ -81,12 +90,6 @@ class Cluster:
         tools = self._make_tools(self.config, timeout or self.config.timeout)
         self._tools.append(tools)
         return SCHEDULERS[self.config.scheduler](tools, self.config.settings)
-
-    def runs(self, start: int, end: int, selection: Selection | None = None) -> RunReader:
-        """The finished runs that reach into this range; it reads the ledger, if it may."""
-        scheduler = self.scheduler(self.config.timer("history").timeout)
-        ledger = self.ledger or Ledger(self.board.config.state_folder)
-        return RunReader(self.name, scheduler, ledger, Span(start, end), selection or Selection())
 
     def interval(self, name: str) -> float:
         collector, usual = COLLECTORS[name], self.config.interval
@@ -135,6 +138,26 @@ class Cluster:
                 worker.source.catch_up_seconds = catch_up_seconds
                 started[name] = pool.submit(collect, name)
         return self.board.snapshot()
+
+    def on_demand(self) -> Collected:
+        """For a command: each collector runs once, when its data is first read."""
+        health: dict[str, Health] = {}
+        not_applicable: dict[str, str] = {}
+
+        def collect(name: str) -> Any:
+            if self.config.collectors.get(name) is False:
+                not_applicable[name] = f"the config turns the {name} collector off"
+            elif name in self.collectors and not self.board.has_tried([name]):
+                for needed in COLLECTORS[name].required:
+                    collect(needed.name)
+                self.board.run(name, partial(self._call, name))
+            latest = self.board.snapshot()
+            health.update(latest.health)
+            not_applicable.update(latest.not_applicable)
+            return latest.data.get(name)
+
+        data = _OnDemand(collect)
+        return Collected(self.board.config, self.config, time.time(), data, health, not_applicable)
 
     def close(self, but: Collection[Worker] = ()) -> None:
         """Ends the commands under way, except those of workers that go on after a reload."""

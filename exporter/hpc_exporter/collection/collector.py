@@ -40,6 +40,11 @@ class Source:
     def now(self) -> int:
         return int(time.time())
 
+    def forget(self) -> None:
+        """Has the scheduler ask anew for what it remembers of the site."""
+        if "scheduler" in vars(self):
+            self.scheduler.forget()
+
     def close(self) -> None:
         """Ends the commands under way."""
         self.closed = True

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from hpc_collectors.records import Job, Listing, Usage
 from hpc_exporter.analysis.gpu_tally import GpuTally
 from hpc_exporter.collection.collector import Source
-from hpc_exporter.ledger import gpu_tallies, runs
+from hpc_exporter.ledger import gpu_tallies
 from hpc_exporter.ledger.store import Ledger, LedgerError
 
 log = logging.getLogger(__name__)
@@ -28,7 +28,7 @@ class TallyKeeper:
     def of(self, jobs: Sequence[Job]) -> dict[str, GpuTally]:
         """Copies to add to, by run; an empty one for a job that is new."""
         source, known = self._source, self._tallies
-        ledger = source.optional_ledger or Ledger(source.config.state_folder)
+        ledger = source.optional_ledger or Ledger(source.config.state_folder, converts=False)
         if (missing := [job.run for job in jobs if job.run not in known]) and ledger.is_readable:
             try:
                 with ledger.transaction(write=False) as db:
@@ -67,16 +67,3 @@ class GpuPolls:
             measured = tally.applied_to(usage.applied_to(job))
             usage.gpu_used, usage.gpu_idle_for = measured.gpu_used, measured.gpu_idle_for
         self._keeper.keep(tallies)
-
-
-def with_stored_mean(job: Job, ledger: Ledger, cluster: str) -> Job:
-    """A finished run as the scheduler gives it, with the mean that the daemon stored, if any."""
-    if not (job.gpus and job.ended and job.gpu_used is None and ledger.is_readable):
-        return job
-    try:
-        with ledger.transaction(write=False) as db:
-            stored = runs.find(db, cluster, job.run)
-    except LedgerError as error:
-        log.debug("stored GPU use is unknown: %s", error)
-        return job
-    return replace(job, gpu_used=stored.gpu_used) if stored else job

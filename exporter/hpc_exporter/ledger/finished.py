@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from hpc_collectors.records import Job
-from hpc_exporter.analysis.efficiency import cpu_use, gpu_use, memory_use
+from hpc_exporter.analysis.amounts import Amounts
 from hpc_exporter.ledger.totals import OWNER, Labels, Total, Totals
 
 JOBS = Total("finished_jobs", (*OWNER, "state"))
@@ -57,16 +57,17 @@ def _amounts(job: Job) -> Iterator[tuple[Total, Labels, float]]:
     yield JOBS, (*owner, job.state), job.count
     if job.started is None or job.elapsed is None:
         return
-    if job.cpus is not None:
-        yield CPU_ALLOCATED, owner, job.cpus * job.elapsed
+    amounts = Amounts.of([job], {})
+    if amounts.sized:
+        yield CPU_ALLOCATED, owner, amounts.cpu_held
     for gpu_type, count in job.gpus:
         yield GPU_ALLOCATED, (*owner, gpu_type), count * job.elapsed
-    if cpu := cpu_use(job):
-        yield CPU_USED, owner, cpu.used
-        yield CPU_MEASURED, owner, cpu.held
-    if memory := memory_use(job):
-        yield MEMORY_USED, owner, memory.used * job.elapsed
-        yield MEMORY_MEASURED, owner, memory.held * job.elapsed
-    if gpu := gpu_use(job):
-        yield GPU_USED, owner, gpu.used
-        yield GPU_MEASURED, owner, gpu.held
+    if amounts.cpu_measured:
+        yield CPU_USED, owner, amounts.cpu_used
+        yield CPU_MEASURED, owner, amounts.cpu_measured
+    if amounts.measured_bytes:
+        yield MEMORY_USED, owner, amounts.peak_byte_seconds
+        yield MEMORY_MEASURED, owner, amounts.measured_byte_seconds
+    if amounts.gpu_measured:
+        yield GPU_USED, owner, amounts.gpu_used
+        yield GPU_MEASURED, owner, amounts.gpu_measured

@@ -2,16 +2,11 @@
 
 from functools import cache, partial
 
-from hpc_exporter.collection.collected import Collected
-from hpc_exporter.config.azure import Azure
 from hpc_exporter.cost import figures
-from hpc_exporter.cost.figures import IDLE, PRICE_LABELS, Costs, month_start, price_labels
-from hpc_exporter.cost.live import burn
-from hpc_exporter.cost.rates import Rates, configured_rate
-from hpc_exporter.cost.tariff import Tariff
-from hpc_exporter.cost.vm_sizes import VmSizes
+from hpc_exporter.cost.figures import IDLE, PRICE_LABELS, price_labels
+from hpc_exporter.cost.rates import configured_rate
 from hpc_exporter.ledger.totals import OWNER
-from hpc_exporter.metrics.family import Built, Family, Group, Samples
+from hpc_exporter.metrics.family import Built, Family, Group
 from hpc_exporter.view.snapshot import Snapshot, records
 
 _RATES = "an estimate from list prices or configured rates"
@@ -77,32 +72,11 @@ _COUNTERS = {
 } | {IDLE: IDLE_COST}
 
 
-def _this_month(snapshot: Collected) -> Costs | None:
-    """A ledger that fails over the turn of the month leaves the new one unknown."""
-    costs = snapshot.cost
-    return costs if costs and costs.month == month_start(snapshot.now) else None
-
-
-def todays_tariff(snapshot: Snapshot) -> Tariff:
-    """From the latest prices alone, so that a full disk does not hide what is being spent."""
-    config = snapshot.cluster.azure or Azure()
-    latest = {sighting.vm: [sighting] for sighting in records(snapshot.prices)}
-    sizes = snapshot.cost.vm_sizes if snapshot.cost else VmSizes()
-    if not snapshot.cost:
-        sizes.note_partitions(records(snapshot.nodes), config)
-        for job in (*records(snapshot.history), *records(snapshot.queue)):
-            sizes.note_comment(job)
-    return Tariff(snapshot.cluster, Rates(config, {}, latest.get), sizes)
-
-
 def _live(snapshot: Snapshot) -> Built:
     if (config := snapshot.cluster.azure) is None:
         return {}
-    tariff, currency = todays_tariff(snapshot), config.currency
-    now = burn(tariff, records(snapshot.queue), records(snapshot.nodes))
+    tariff, now, currency = snapshot.todays_tariff, snapshot.burn, config.currency
     labels = cache(partial(price_labels, currency=currency))
-    ended = costs.unpriced if (costs := snapshot.read(_this_month)) else {}
-    unpriced: Samples = {(why,): n + ended.get(why, 0) for why, n in now.unpriced.items()}
     seen = {s.vm: s.seen for s in records(snapshot.prices) if not configured_rate(config, s.vm)}
     seen |= {rate.vm: int(snapshot.now) for rate in config.rates}
     return {
@@ -112,7 +86,7 @@ def _live(snapshot: Snapshot) -> Built:
         VM_COST_PER_HOUR: {(*labels(vm), q): n for (vm, q), n in now.vms.items()},
         IDLE_COST_PER_HOUR: {(*labels(vm), q): n for (vm, q), n in now.idle.items()},
         BUDGET: {(account, currency): most for account, most in config.budgets.items()},
-        UNPRICED: unpriced if snapshot.queue else {},
+        UNPRICED: {(why,): n for why, n in now.unpriced.items() if snapshot.queue},
     }
 
 
@@ -120,7 +94,7 @@ def _stored(snapshot: Snapshot) -> Built:
     if (costs := snapshot.cost) is None:
         return {}
     built = {_COUNTERS[total]: samples for total, samples in costs.counters.items()}
-    if snapshot.read(_this_month) and costs.month_to_date is not None:
+    if snapshot.this_months_cost and costs.month_to_date is not None:
         every_series = dict.fromkeys(costs.counters[figures.COST], 0)
         built[MONTH_TO_DATE] = {**every_series, **costs.month_to_date}
     return built

@@ -1,19 +1,20 @@
 """Efficiency, service units and waste of running jobs."""
 
 import heapq
+from collections import defaultdict
 from functools import partial
 
+from hpc_exporter.analysis.amounts import Amounts
 from hpc_exporter.analysis.efficiency import (
     cpu_use,
-    gpu_use,
     is_gpu_job,
+    known_gpu_use,
     memory_use,
-    service_units,
     size,
     time_use,
 )
 from hpc_exporter.analysis.waste import is_past_grace
-from hpc_exporter.ledger.totals import OWNER
+from hpc_exporter.ledger.totals import OWNER, Labels
 from hpc_exporter.metrics.family import Built, Family, Group, sums
 from hpc_exporter.view.snapshot import Snapshot
 
@@ -53,7 +54,7 @@ GPU_RATIO = Family(
     ratio_of=(GPU_USED, GPU_MEASURED),
 )
 UNMEASURED_GPU = Family(
-    "hpc_unmeasured_gpu_jobs", ("queue",), "Running GPU jobs whose mean GPU use is unknown"
+    "hpc_unmeasured_gpu_jobs", ("queue",), "Running GPU jobs whose GPU use is unknown"
 )
 UNMEASURED = Family("hpc_unmeasured_jobs", ("queue",), "Running jobs whose CPU use is unknown")
 JOB_CPU = Family("hpc_job_cpu_efficiency_ratio", _JOB, f"CPU efficiency {_LARGEST}", summable=False)
@@ -67,7 +68,7 @@ JOB_GPU = Family(
     summable=False,
 )
 JOB_TIME = Family("hpc_job_walltime_ratio", _JOB, f"Elapsed over limit {_LARGEST}", summable=False)
-# In the order of the fields of ServiceUnits.
+# In the order of Amounts.all_service_units.
 UNITS = (
     Family("hpc_service_units", OWNER, "Service units of running jobs so far"),
     Family("hpc_service_units_at_limit", OWNER, "Service units if running jobs reach their limits"),
@@ -88,36 +89,36 @@ _FAMILIES = (
 
 def _efficiency(snapshot: Snapshot) -> Built:
     built = {family: sums() for family in _FAMILIES}
-    all_units = [built[family] for family in UNITS]
+    owners: dict[Labels, Amounts] = defaultdict(Amounts)
     for job in snapshot.running:
-        owner = (job.user, job.account, job.queue)
-        cpu = cpu_use(job)
-        built[UNMEASURED][(job.queue,)] += cpu is None
-        if cpu:
-            built[CPU_USED][owner] += cpu.used
-            built[CPU_MEASURED][owner] += cpu.held
-        if memory := memory_use(job):
-            built[MEMORY_USED][owner] += memory.used
-            built[MEMORY_MEASURED][owner] += memory.held
+        owners[job.user, job.account, job.queue].add(job, snapshot.cluster.queues)
+        built[UNMEASURED][(job.queue,)] += cpu_use(job) is None
         if is_gpu_job(job):
-            gpu = gpu_use(job)
-            built[UNMEASURED_GPU][(job.queue,)] += gpu is None
-            if gpu:
-                built[GPU_USED][owner] += gpu.used
-                built[GPU_MEASURED][owner] += gpu.held
-                built[GPU_WASTED][owner] += max(0, gpu.held - gpu.used)
-        if units := service_units(job, snapshot.cluster.queues):
-            for samples, amount in zip(all_units, units, strict=True):
-                if amount is not None:
-                    samples[owner] += amount
+            built[UNMEASURED_GPU][(job.queue,)] += known_gpu_use(job) is None
+    has_gpu_ratio = Amounts.of((job for job in snapshot.running if job.gpus), {}).gpu is not None
+    for owner, amounts in owners.items():
+        if amounts.cpu_measured:
+            built[CPU_USED][owner] = amounts.cpu_used
+            built[CPU_MEASURED][owner] = amounts.cpu_measured
+        if amounts.measured_bytes:
+            built[MEMORY_USED][owner] = amounts.peak_bytes
+            built[MEMORY_MEASURED][owner] = amounts.measured_bytes
+        if amounts.gpu_measured:
+            built[GPU_WASTED][owner] = max(0, amounts.gpu_measured - amounts.gpu_used)
+            if has_gpu_ratio:
+                built[GPU_USED][owner] = amounts.gpu_used
+                built[GPU_MEASURED][owner] = amounts.gpu_measured
+        for family, units in zip(UNITS, amounts.all_service_units(), strict=True):
+            if units is not None:
+                built[family][owner] = units
     settled = [job for job in snapshot.running if is_past_grace(job, snapshot.config.waste)]
     most, by_cost = snapshot.config.max_job_series, partial(size, queues=snapshot.cluster.queues)
     for job in heapq.nlargest(most, settled, key=by_cost):
         for family, measure in ((JOB_CPU, cpu_use), (JOB_MEMORY, memory_use), (JOB_TIME, time_use)):
             if use := measure(job):
                 built[family][job.id, job.user, job.queue] = use.ratio
-    for job in heapq.nlargest(most, filter(gpu_use, settled), key=by_cost):
-        if use := gpu_use(job):
+    for job in heapq.nlargest(most, filter(known_gpu_use, settled), key=by_cost):
+        if use := known_gpu_use(job):
             built[JOB_GPU][job.id, job.user, job.queue] = use.ratio
     for finding in snapshot.findings:
         job = finding.job

@@ -56,10 +56,6 @@ class Exposition:
                 self._assemble()
         return Snapshot.of(snapshot)
 
-    def shown(self, family: Family, cluster: str) -> Iterator[Sample]:
-        if (found := self._clusters.get(cluster)) and (series := found.series.get(family)):
-            yield from series.samples()
-
     def keys(self, cluster: str) -> dict[Family, tuple[Labels, list[Labels]]]:
         """For each family, the names of its labels and their values in each series."""
         all_series = self._clusters[cluster].series

@@ -1,5 +1,6 @@
 """The seats of each licence, and the demand that waits for them."""
 
+from hpc_exporter.analysis.demand import wanted_licenses
 from hpc_exporter.metrics.family import Built, Family, Group, sums
 from hpc_exporter.view.snapshot import Snapshot, records
 
@@ -19,10 +20,7 @@ def _licenses(snapshot: Snapshot) -> Built:
         seats[license.name, "free"] += license.free
         if snapshot.queue is not None:
             wanted[(license.name,)] = 0
-    for job in records(snapshot.queue):
-        if job.licenses and job.state == "pending":
-            for name, count in job.licenses:
-                wanted[(name,)] += count * job.count
+    wanted.update(((name,), n) for name, n in wanted_licenses(records(snapshot.queue)).items())
     return {SEATS: seats, WANTED: wanted}
 
 

@@ -1,10 +1,8 @@
 """When each reservation holds, and how much of it is used."""
 
-from collections import Counter
-
 from hpc_collectors.policies import Reservation
+from hpc_exporter.analysis.demand import reserved_cpus
 from hpc_exporter.collection.collected import Collected
-from hpc_exporter.ledger.totals import Labels
 from hpc_exporter.metrics.family import Built, Family, Group
 from hpc_exporter.view.snapshot import Snapshot, records
 
@@ -46,19 +44,9 @@ def _spans(snapshot: Snapshot) -> Built:
 
 
 def _use(snapshot: Snapshot) -> Built:
-    sizes = {r.name: r.cpus for r in snapshot.read(_active) if r.cpus}
-    if snapshot.queue is None or not sizes:
-        return {}
-    allocated: Counter[str] = Counter()
-    for job in snapshot.queue.records:
-        if job.reservation and job.state in ("running", "completing"):
-            allocated[job.reservation] += job.cpus or 0
-    cpus: dict[Labels, float] = {}
-    for name, size in sizes.items():
-        # A job of a flexible reservation may also hold CPUs outside it.
-        used = min(size, allocated[name])
-        cpus[name, "allocated"], cpus[name, "idle"] = used, size - used
-    return {CPUS: cpus}
+    active = snapshot.read(_active)
+    use = reserved_cpus(active, snapshot.queue.records) if active and snapshot.queue else {}
+    return {CPUS: {(name, state): n for name, cpus in use.items() for state, n in cpus.items()}}
 
 
 GROUPS = (

@@ -1,17 +1,18 @@
-"""A finding on its way to its owner: how it is headed, and how it is known again."""
+"""A finding on its way to its owner, and how it is known again."""
 
-from datetime import datetime, timezone, tzinfo
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from hpc_exporter.analysis.waste import Finding
 from hpc_exporter.ledger.notices import Notice
-from hpc_exporter.render.text import count_text, printable
+from hpc_exporter.render.text import printable
+from hpc_exporter.reports.waste import Waste
 
 
 class Item(NamedTuple):
     cluster: str
     finding: Finding
-    since: str = ""  # for finished jobs, the first day that was looked at
+    title: str
     is_reminder: bool = False
 
     @property
@@ -29,19 +30,12 @@ class Item(NamedTuple):
         tasks = self.finding.tasks if self.finding.job.array_id else ()
         return [Notice(self.cluster, task.run, self.finding.rule) for task in tasks]
 
-    @property
-    def title(self) -> str:
-        finding, job = self.finding, self.finding.job
-        if series := finding.series:
-            names = {None: "of various names", "": "without a name"}
-            name = names.get(series.name, f"named {series.name}")
-            what = f"{count_text(series.runs, 'job')} {name} since {self.since}"
-        else:
-            name = f" ({job.name})" if job.name else ""
-            kind = "Array" if job.array_id else "Job"
-            what = f"{kind} {finding.job_id}{name} in queue {job.queue}"
-        return printable(f"{what} on {self.cluster}: {finding.rule}")
 
-
-def day_text(moment: float, zone: tzinfo = timezone.utc) -> str:
-    return datetime.fromtimestamp(moment, zone).date().isoformat()
+def items_of(documents: Iterable[Waste]) -> list[Item]:
+    """Without those about finished jobs if some were not read: the advice could be too low."""
+    return [
+        Item(document.cluster, shown.finding, printable(shown.title))
+        for document in documents
+        for shown in document.every_finding
+        if not (shown.finding.series and document.past and document.past.has_failed)
+    ]

@@ -2,8 +2,11 @@
 
 import re
 import textwrap
+from datetime import datetime, tzinfo
 
 WIDTH = 80  # of the reports, in columns
+COLUMN_GAP = 2
+UNKNOWN = "-"
 _AFTER_SHORT_OPTION = re.compile(r"(?<= -[a-z]) ")
 
 
@@ -41,6 +44,56 @@ def count_text(count: int, noun: str) -> str:
 def amount_text(amount: float) -> str:
     """Hours or service units: whole numbers, but for small amounts."""
     return f"{amount:,.0f}" if amount >= 10 else f"{amount:.2f}"
+
+
+def figure_text(amount: float | None) -> str:
+    """`amount_text` for a table, where an amount may be unknown or none at all."""
+    return UNKNOWN if amount is None else amount_text(amount) if amount else "0"
+
+
+def number_text(value: float | None, decimals: int = 0) -> str:
+    return UNKNOWN if value is None else f"{value:,.{decimals}f}"
+
+
+def percent_text(ratio: float | None) -> str:
+    if ratio is None:
+        return UNKNOWN
+    return "<1%" if 0 < ratio < 0.005 else f"{ratio:.0%}"
+
+
+def money_text(amount: float | None) -> str:
+    return "<0.01" if amount and 0 < amount < 0.005 else number_text(amount, 2)
+
+
+def wait_text(seconds: float | None) -> str:
+    """In the largest unit that fits, such as `1.5 h`."""
+    if seconds is None:
+        return UNKNOWN
+    for unit, size in (("d", 86400), ("h", 3600)):
+        if seconds >= size:
+            return f"{seconds / size:.1f}".removesuffix(".0") + f" {unit}"
+    return f"{seconds / 60:.0f} min" if seconds >= 60 else f"{seconds:.0f} s"
+
+
+def age_text(seconds: float) -> str:
+    """Rounded down, in the largest unit that fits twice."""
+    seconds = max(0, seconds)  # the clock may have been set back
+    units = (("d", 86400), ("h", 3600), ("min", 60))
+    unit, size = next((pair for pair in units if seconds >= 2 * pair[1]), ("s", 1))
+    return f"{seconds // size:,.0f} {unit}"
+
+
+def day_text(moment: float, zone: tzinfo) -> str:
+    return datetime.fromtimestamp(moment, zone).date().isoformat()
+
+
+def text_width(text: str) -> int:
+    """In a terminal's columns."""
+    if text.isascii():  # rich is slow to import
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
 
 
 def whole_size_text(size: int) -> str:

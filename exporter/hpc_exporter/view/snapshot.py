@@ -10,6 +10,12 @@ from hpc_collectors.records import Job, Listing, Record
 from hpc_exporter.analysis import leaderboard, waste
 from hpc_exporter.analysis.node_resources import memory_per_cpu
 from hpc_exporter.collection.collected import Collected
+from hpc_exporter.config.azure import Azure
+from hpc_exporter.cost import live
+from hpc_exporter.cost.figures import Costs, month_start
+from hpc_exporter.cost.rates import Rates
+from hpc_exporter.cost.tariff import Tariff
+from hpc_exporter.cost.vm_sizes import VmSizes
 
 Answer = TypeVar("Answer")
 Answers = Mapping[Callable[[Collected], Any], object]
@@ -74,6 +80,31 @@ class Snapshot(Collected):
         faults: waste.Faults = {}
         return list(waste.findings(self.running, self.waste_policy, faults)), faults
 
+    @cached_property
+    def todays_tariff(self) -> Tariff:
+        """From the latest prices alone, so that a full disk does not hide what is being spent."""
+        config = self.cluster.azure or Azure()
+        latest = {sighting.vm: [sighting] for sighting in records(self.prices)}
+        sizes = self.cost.vm_sizes if self.cost else VmSizes()
+        if not self.cost:
+            sizes.note_partitions(records(self.nodes), config)
+            for job in (*records(self.history), *records(self.queue)):
+                sizes.note_comment(job)
+        return Tariff(self.cluster, Rates(config, {}, latest.get), sizes)
+
+    @cached_property
+    def burn(self) -> live.Burn:
+        """Its unpriced jobs include those that ended in this month."""
+        now = live.burn(self.todays_tariff, records(self.queue), records(self.nodes))
+        ended = costs.unpriced if (costs := self.this_months_cost) else {}
+        unpriced = {why: count + int(ended.get(why, 0)) for why, count in now.unpriced.items()}
+        return now._replace(unpriced=unpriced)
+
+    @property
+    def this_months_cost(self) -> Costs | None:
+        """A ledger that fails over the turn of the month leaves the new one unknown."""
+        return self.read(_this_months_cost)
+
     @property
     def known_queues(self) -> set[str]:
         """Empty ones too."""
@@ -97,6 +128,11 @@ def records(listing: Listing[Record] | None) -> list[Record]:
 def _known_queues(latest: Collected) -> set[str]:
     known = {queue.name for queue in records(latest.queue_states)}
     return known.union(*(listing.queues for listing in (latest.queue, latest.nodes) if listing))
+
+
+def _this_months_cost(latest: Collected) -> Costs | None:
+    costs = latest.cost
+    return costs if costs and costs.month == month_start(latest.now) else None
 
 
 def _hour(latest: Collected) -> int:

@@ -21,12 +21,14 @@ class Page:
         self._body = Body(b"", b"")
 
     def body(self, published: Published) -> Body:
-        from hpc_exporter.web.template import render
+        from hpc_exporter.reports import status  # with Jinja2, which costs the daemon memory
+        from hpc_exporter.view.view import View
 
         # Holding on to `published` itself would keep a whole listing of jobs alive.
         moment = (published.ready, [snapshot.now for snapshot in published.snapshots])
         with self._lock:
             if moment != self._moment:
-                plain = render(published).encode()
+                views = [View(snapshot, published.ledger) for snapshot in published.snapshots]
+                plain = status.page(views, published.ready).encode()
                 self._moment, self._body = moment, Body(plain, gzip.compress(plain, 1))
             return self._body

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from hpc_exporter.metrics.exposition import Body, Exposition
-from hpc_exporter.view.snapshot import Snapshot
+from hpc_exporter.collection.collected import Collected
+from hpc_exporter.ledger.store import Ledger
+from hpc_exporter.metrics.exposition import Body
 
 
 class Published(NamedTuple):
     body: Body
-    ready: bool = False
-    exposition: Exposition | None = None
-    snapshots: Sequence[Snapshot] = ()
+    ready: bool
+    snapshots: Sequence[Collected]
+    ledger: Ledger

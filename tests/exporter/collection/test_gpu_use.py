@@ -11,7 +11,6 @@ from msgspec.structs import replace
 from hpc_collectors.http_client import Reply, Web
 from hpc_collectors.records import Listing, Selection, Usage
 from hpc_exporter.collection.cluster import Cluster
-from hpc_exporter.collection.gpu_use import with_stored_mean
 from hpc_exporter.config.gpu_metrics import GpuMetrics
 from hpc_exporter.ledger import finished, runs
 from hpc_exporter.view.snapshot import Snapshot
@@ -86,8 +85,7 @@ def test_the_mean_of_polls_survives_a_restart_and_is_stored_with_the_run(site):
     site.now += 100
     assert site.stored().gpu_used == pytest.approx(0.4 * 2 * 1300)
     assert list(site.totals(finished.GPU_USED).values()) == [pytest.approx(1040)]
-    assert with_stored_mean(site.jobs[0], site.ledger, "c").gpu_used == pytest.approx(1040)
-    assert with_stored_mean(site.jobs[0], site.ledger, "other").gpu_used is None
+    assert runs.of_job(site.ledger, "c", site.jobs[0].id)[0].gpu_used == pytest.approx(1040)
     with site.ledger.transaction() as db:
         assert not db.execute("SELECT * FROM gpu_tallies").fetchall()
 

@@ -32,7 +32,13 @@ JOBS = [
 
 def read(site, start, end, selection=None):
     with site.clock():
-        reader = site.cluster.runs(start, end, selection)
+        reader = RunReader(
+            site.cluster.name,
+            site.cluster.scheduler(),
+            site.ledger,
+            Span(start, end),
+            selection or Selection(),
+        )
         return sorted(reader, key=lambda job: job.run), reader.gaps
 
 

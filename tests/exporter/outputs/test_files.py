@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from hpc_exporter.outputs.files import whole_file
+from hpc_exporter.whole_file import whole_file
 
 
 @pytest.mark.parametrize("mode", [0o600, 0o640, 0o444, 0o666])

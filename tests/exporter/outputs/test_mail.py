@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from hpc_exporter.config import values
 from hpc_exporter.config.mail import Mail
 from hpc_exporter.ledger.store import Ledger, LedgerError
-from hpc_exporter.outputs.mail import flagged, send_new
+from hpc_exporter.outputs.mail import send_new
 from hpc_exporter.outputs.mail_message import compose, full_name
 from hpc_exporter.outputs.mail_transport import MailError
-from tests.support.jobs import running, snapshot_of
+from tests.support.jobs import flagged, running, view_of
 from tests.support.program import free_port
 from tests.support.smtp import MailServer
 
@@ -41,15 +41,15 @@ def send(tmp_path):
     """Each call is a process of its own, as far as the ledger can tell."""
 
     def send_jobs(keys, *jobs):
-        send_new(mail_config(keys), [snapshot_of(*jobs)], Ledger(tmp_path / "state"))
+        send_new(mail_config(keys), [view_of(*jobs)], Ledger(tmp_path / "state"))
 
     return send_jobs
 
 
 def test_one_message_per_user_over_all_clusters(server, tmp_path):
     keys = {"reply_to": "help@example.org", "subject": "Größe", "help": "See the wiki.\n.\nBye"}
-    alpha = snapshot_of(idle("1", name="océan"), idle("2", "ben"), running("3", user="cat"))
-    beta = snapshot_of(idle("1"), cluster="beta")
+    alpha = view_of(idle("1", name="océan"), idle("2", "ben"), running("3", user="cat"))
+    beta = view_of(idle("1"), cluster="beta")
     send_new(mail_config(server.config | keys), [alpha, beta], Ledger(tmp_path))
     assert server.recipients == ["ann@example.org", "ben@example.org"]
     letter = server.letters[0]
@@ -172,7 +172,7 @@ def test_a_user_name_adds_no_recipient(server, send, user):
 @given(st.text(st.characters()) | st.just("x\r\nBcc: eve@example.org\r\n\r\n.\r\n\udcff"))
 def test_any_name_stays_one_line_of_the_body(name):
     def parsed(job_name):
-        items = flagged([snapshot_of(idle("1", name=job_name))])
+        items = flagged(idle("1", name=job_name))
         raw = compose(mail_config(PLAIN), "ann", items).as_bytes()
         assert raw.isascii()
         message = message_from_bytes(raw, policy=policy.default)

@@ -1,6 +1,7 @@
 """What goes out when: rules, arrays, reminders, finished jobs and the digest."""
 
 import time
+from unittest.mock import patch
 
 import msgspec
 import pytest
@@ -15,7 +16,7 @@ from hpc_exporter.ledger.store import Ledger
 from hpc_exporter.outputs import mail_outbox
 from hpc_exporter.outputs.mail import send_new
 from hpc_exporter.outputs.mail_transport import MailError
-from tests.support.jobs import HOUR, just_ended, running, snapshot_of
+from tests.support.jobs import HOUR, just_ended, running, view_of
 from tests.support.smtp import MailServer
 
 DAY = 24 * HOUR
@@ -39,7 +40,8 @@ class Site:
         """The letters that this sending brought."""
         self.now, before = self.start + int(day * DAY), len(self.server.letters)
         config = msgspec.convert(self.server.config | keys, Mail, dec_hook=values.decode)
-        send_new(config, [snapshot_of(*jobs)], self.ledger)
+        with patch("time.time", lambda: self.now):
+            send_new(config, [view_of(*jobs, ledger=self.ledger, now=self.now)], self.ledger)
         return self.server.letters[before:]
 
 

@@ -4,9 +4,9 @@ import pytest
 from hpc_exporter.config import values
 from hpc_exporter.config.mail import Mail
 from hpc_exporter.config.strict_yaml import ConfigError
-from hpc_exporter.outputs.mail import flagged, validate
+from hpc_exporter.outputs.mail import validate
 from hpc_exporter.outputs.mail_message import compose
-from tests.support.jobs import HOUR, running, snapshot_of
+from tests.support.jobs import HOUR, flagged, running
 
 
 @pytest.fixture
@@ -22,7 +22,7 @@ def config(tmp_path):
 
 def message(config, name="ocean"):
     jobs = running(name=name, cpu_used=0), running("2", gpus=(("", 1),), gpu_idle_for=HOUR)
-    return compose(config, "ann", flagged([snapshot_of(*jobs)]))
+    return compose(config, "ann", flagged(*jobs))
 
 
 @pytest.mark.parametrize("subject", ["Jobs of\xa0{user}", "Jobs of {{user}}", "Jobs of {{ user }}"])

@@ -1,13 +1,13 @@
 """The `usage` command, in this process. Expected values are worked out by hand."""
 
-import argparse
 import csv
 import io
 import json
 import statistics
+from datetime import timezone
 from html.parser import HTMLParser
 from itertools import pairwise
-from types import SimpleNamespace
+from unittest.mock import patch
 
 import pytest
 from hypothesis import Phase, given, settings
@@ -17,15 +17,13 @@ from msgspec.structs import replace
 from hpc_collectors.errors import CollectionError
 from hpc_collectors.records import Job
 from hpc_collectors.spans import Span
-from hpc_exporter.cli import usage
-from hpc_exporter.collection.cluster import Cluster
-from hpc_exporter.config.schema import ClusterConfig, Config, UnitPrice
+from hpc_exporter.config.schema import ClusterConfig, UnitPrice
 from hpc_exporter.config.waste import Queue
 from hpc_exporter.ledger import capacity
 from hpc_exporter.ledger.capacity import Resources
 from hpc_exporter.reports.usage.sums import Figures, Sums
-from hpc_exporter.reports.usage.tally import Stretch, Tally
-from tests.support import history
+from hpc_exporter.reports.usage.tally import Tally
+from tests.support import history, nqstat
 from tests.support.history import DAY, HOUR, NOW, Site, azure_at
 from tests.support.replay import FIXTURES
 
@@ -49,11 +47,11 @@ class Command:
         self.site, self._capsys = site, capsys
 
     def text(self, *argv):
-        parser = argparse.ArgumentParser()
-        usage.add_arguments(parser)
-        with self.site.clock():
-            self.code = usage.run(parser.parse_args(map(str, argv)))
-        out, self.errors = self._capsys.readouterr()
+        with self.site.clock(), patch("hpc_exporter.config.load.load", lambda *_: self.site.config):
+            folder = self.site.ledger.path.parent
+            self.code, out, self.errors = nqstat.run(
+                folder, self._capsys, {}, "usage", *map(str, argv)
+            )
         return out
 
     def json(self, *argv):
@@ -71,9 +69,7 @@ def site(tmp_path):
 
 
 @pytest.fixture
-def command(site, monkeypatch, capsys):
-    session = SimpleNamespace(clusters=lambda: [site.cluster], ledger=site.ledger, demo=False)
-    monkeypatch.setattr(usage, "Session", lambda args: session)
+def command(site, capsys):
     return Command(site, capsys)
 
 
@@ -93,7 +89,12 @@ def test_last_month_by_account_is_the_default(site, command):
         "c,geo,1,400,0,750,,,,5,5,,",
         "c,bio,2,60,20,60,0.25,0.25,0.75,110,150,,",
     ]
-    assert (command.code, command.errors) == (0, "")
+    assert command.code == 0
+    assert command.errors.splitlines() == [
+        "hpc-exporter: c: there is no cost: the config has neither `price_per_service_unit` nor"
+        " `azure`",
+        "hpc-exporter: c: there is no utilisation: no ledger has the cluster's size then",
+    ]
     assert command.text().splitlines() == [
         "c: 2026-12-01 to 2026-12-31 (UTC)",
         "account  jobs  CPU h  GPU h  units  share",
@@ -156,13 +157,14 @@ def test_adjacent_reports_add_up_even_if_a_run_time_is_not_its_end_minus_its_sta
         job(1, 100 + start, 0, ended=100 + start + length, elapsed=elapsed, wait=wait)
         for start, length, elapsed, wait in runs
     ]
-    total = Sums()
+    parts = []
     for start, end in pairwise(edges):
-        tally = Tally(ClusterConfig("c", "slurm"), [Stretch(start, end, "", False)], (), None)
+        tally = Tally(ClusterConfig("c", "slurm"), None, Span(start, end), timezone.utc, ())
         for run in jobs:
             if run.ended >= start and run.started < end:  # what the reader gives
                 tally.add(run)
-        total.add(tally.grouped(())[()])
+        parts.append(tally.total.sums)
+    total = Sums.of_groups(parts)
     assert total.cpu_held == pytest.approx(sum(4 * run.elapsed for run in jobs))
     assert total.jobs == len(jobs)
     if len(waits := [wait for *_, wait in runs]) > 1:
@@ -255,7 +257,7 @@ def test_what_is_missing_is_said(site, command, monkeypatch):
 
     monkeypatch.setattr(history._Listed, "queue", down)
     assert (command.json()["total"]["jobs"], command.code) == (1, 1)
-    assert "still running may be missing: no answer" in command.errors
+    assert "queue failed: no answer" in command.errors
     monkeypatch.setattr(history._Listed, "history", down)
     assert (command.json()["total"], command.code) == (None, 1)
     assert "No jobs could be found." in command.text()
@@ -316,8 +318,8 @@ def test_the_page_has_each_day_and_sums_up_the_smaller_accounts(site, command, t
 
 
 def test_a_page_that_cannot_be_written_is_said_before_anything_is_read(site, command, tmp_path):
-    with pytest.raises(CollectionError, match=r"cannot write .*: No such file"):
-        command.text("--html", tmp_path / "nowhere" / "page.html")
+    command.text("--html", tmp_path / "nowhere" / "page.html")
+    assert command.code == 1 and "page.html: No such file" in command.errors
     assert site.windows == []
 
 
@@ -338,8 +340,10 @@ def test_pbs(site, command, replay, capture, expected):
     replay.add("qselect", pbs / "ended/qselect.txt" if capture == "ended" else b"")
     replay.add("qstat", pbs / "ended/qstat.txt", when="-fw -x -E")
     site.now = 1798182000  # date -ud "2026-12-25 07:00" +%s
-    config = Config(state_dir=site.config.state_dir)
-    site.cluster = Cluster(config, ClusterConfig("c", "pbs"), lambda *_: replay.tools())
-    total = command.json("-s", "2026-12-25")["total"]
+    site.config = replace(
+        site.config, clusters=(ClusterConfig("c", "pbs", commands=replay.commands),)
+    )
+    report = command.json("-s", "2026-12-25")
+    total = report["total"]
     seconds = [round(total[column] * HOUR) for column in ("cpu_hours", "gpu_hours")]
-    assert (total["jobs"], *seconds, command.errors) == (*expected, "")
+    assert (total["jobs"], *seconds, report["problems"]) == (*expected, [])

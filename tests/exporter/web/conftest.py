@@ -28,7 +28,7 @@ class Site:
         self._clients = []
 
     def publish(self, plain, ready=True):
-        self.published = Published(Body(plain, gzip.compress(plain, 1)), ready)
+        self.published = Published(Body(plain, gzip.compress(plain, 1)), ready, [], None)
 
     def issue(self, ca):
         leaf = ca.issue_cert("127.0.0.1")

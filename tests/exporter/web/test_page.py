@@ -4,6 +4,7 @@ import sys
 import time
 from dataclasses import replace
 from html import unescape
+from pathlib import Path
 
 import pytest
 from msgspec.structs import replace as struct_replace
@@ -16,10 +17,10 @@ from hpc_exporter.collection.board import Board
 from hpc_exporter.config.azure import Azure, PartitionVm, Rate
 from hpc_exporter.config.schema import ClusterConfig, Config
 from hpc_exporter.config.waste import Ignore, Waste
+from hpc_exporter.ledger.store import Ledger
 from hpc_exporter.metrics.exposition import Exposition
 from hpc_exporter.web.page import Page
 from hpc_exporter.web.published import Published
-from hpc_exporter.web.template import render
 
 HOUR = 3600
 MARKUP = "\"'><img src=x>&amp;"
@@ -49,7 +50,11 @@ def board_with(jobs=None, nodes=None, name="alpha", azure=None, listings=None, *
 def publish(*boards):
     exposition = Exposition()
     snapshots = exposition.update([board.snapshot() for board in boards])
-    return Published(exposition.body, True, exposition, snapshots)
+    return Published(exposition.body, True, snapshots, Ledger(Path("/nowhere")))
+
+
+def render(published):
+    return Page().body(published).plain.decode()
 
 
 def text(published):
@@ -80,7 +85,7 @@ def troubled(user="beatrix", words="beatrix of genomics, job 770077", **config):
 
 def test_figures():
     waiting = Job("9_[1-1500]", "9", "cy", "lab", "long", "pending", count=1500, cpus=1)
-    jobs = [running("ann", 8, 0.25), running("bo", 16, 1), running("bo", 16, 0.125), waiting]
+    jobs = [running("ann", 8, 0.25), running("bo", 16, 1, "2"), running("bo", 16, 0.125), waiting]
     nodes = [Node("n1", "mixed", cpus=Capacity(40, 24, 0))]
     nodes += [Node("n2", "down", cpus=Capacity(0, 0, 16), reason="no power")]
     published = publish(board_with(jobs, nodes))
@@ -88,7 +93,7 @@ def test_figures():
     assert "CPUs allocated 50% 40 of 80 CPU efficiency 50%" in page  # (2 + 16 + 2) / 40
     assert "Jobs by state 1,500 pending 3 running Nodes 1 mixed 1 down" in page
     assert "Waiting bo 32 2 0 ann 8 1 0 cy 0 0 1,500 Worst" in page
-    assert "wasted bo idle CPUs ×1 56% 140 ann idle CPUs ×1 25% 60 Unavailable" in page
+    assert "wasted bo idle CPUs ×1 12% 140 ann idle CPUs ×1 25% 60 Unavailable" in page
     assert "n2 down: no power" in page
     assert "All collectors work" in page
     assert re.findall(r'style="width:(.*?)%', render(published)) == ["100.0", "25.0", "0.0"]
@@ -108,7 +113,7 @@ def test_cost_says_what_it_rests_on(region, basis):
     jobs[2].queue = "unlisted"
     page = text(publish(board_with(jobs, name=name, azure=azure)))
     assert f"running jobs 1.50 EUR {basis} unpriced jobs this month: 1" in page
-    assert f"running jobs – {basis}" in text(publish(board_with(name=name, azure=azure)))
+    assert f"running jobs - {basis}" in text(publish(board_with(name=name, azure=azure)))
     assert "Cost" not in text(publish(board_with(jobs)))
 
 
@@ -128,7 +133,7 @@ def test_powered_down_nodes_do_not_dilute_the_headline():
     assert "CPUs allocated 44% 14 of 32 that are on 96 powered down" in page
     assert "GPUs allocated 75% 3 of 4 that are on 12 powered down" in page
     assert "Unavailable" not in page
-    assert "CPUs allocated – 0 of 0 that are on 96" in text(publish(board_with([], off)))
+    assert "CPUs allocated - 0 of 0 that are on 96" in text(publish(board_with([], off)))
 
 
 def test_gpu_waste_is_listed_apart():
@@ -225,7 +230,7 @@ def test_unknown_never_looks_like_idle_or_thrifty():
     assert page.count("No data.") == 4
     assert text(publish(board_with([]))).count("No active jobs.") == 2
     page = text(publish(board_with([running("ann", None)])))
-    assert "ann – 1 0 Worst waste The use of running jobs is unknown." in page
+    assert "ann - 1 0 Worst waste The use of running jobs is unknown." in page
 
 
 def test_each_collector_has_its_state_age_and_last_error():

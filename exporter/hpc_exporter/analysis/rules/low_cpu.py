@@ -7,14 +7,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from hpc_collectors.records import Job
-from hpc_exporter.analysis.efficiency import (
-    busy_cpus,
-    cpu_use,
-    is_gpu_job,
-    judged_cpus,
-    service_units,
-    total,
-)
+from hpc_exporter.analysis.amounts import Amounts
+from hpc_exporter.analysis.efficiency import busy_cpus, cpu_use, is_gpu_job, judged_cpus
 from hpc_exporter.analysis.rules.rule import Policy, Rule, Verdict, subject
 from hpc_exporter.analysis.sizing import fewer_cpus
 from hpc_exporter.config.waste import LowCpu
@@ -65,16 +59,15 @@ def _judge(tasks: Sequence[Job], limits: LowCpu, policy: Policy) -> Verdict | No
 
 def _breach(tasks: Sequence[Job], limits: LowCpu, policy: Policy) -> _Breach | None:
     below = policy.waste.cpu_below if limits.cpu_below is None else limits.cpu_below
-    cpu = total(map(cpu_use, tasks))
-    if not cpu or cpu.ratio >= below:
+    if not any((cpu := cpu_use(task)) and cpu.ratio < below for task in tasks):
+        return None  # as for most jobs, at a fraction of the cost
+    measured = list(filter(cpu_use, tasks))
+    amounts = Amounts.of(measured, policy.queues)
+    if not (cpu := amounts.cpu) or cpu.ratio >= below:
         return None
-    measured, wasted, at_limit = [], 0.0, 0.0
-    for task in tasks:
-        if (units := service_units(task, policy.queues)) and units.wasted is not None:
-            measured.append(task)
-            wasted += units.wasted
-            # Without a limit, what it has wasted already is the least that it will.
-            at_limit += units.wasted if units.wasted_at_limit is None else units.wasted_at_limit
+    wasted = amounts.wasted_service_units or 0
+    # Without a limit, what it has wasted already is the least that it will.
+    at_limit = amounts.wasted_service_units_at_limit or wasted
     floor = limits.min_wasted_service_units
     if at_limit <= (policy.waste.min_wasted_service_units if floor is None else floor):
         return None

@@ -10,8 +10,8 @@ from typing import TextIO
 
 from hpc_collectors.azure.prices import Price
 from hpc_collectors.azure.vm import Vm
-from hpc_exporter.outputs.files import whole_file
 from hpc_exporter.render.text import as_text, printable
+from hpc_exporter.whole_file import whole_file
 
 PRICE_COLUMNS = ("sku_name", "region", "spot", "meter", "meterid", "metercat", "rate", "currency")
 

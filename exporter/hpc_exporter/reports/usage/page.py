@@ -8,16 +8,12 @@ from functools import partial
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
-from hpc_exporter import __version__
-from hpc_exporter.render.text import printable
+from hpc_exporter.render.html import render
 from hpc_exporter.reports.usage import wording
 from hpc_exporter.reports.usage.charts import Chart, Column, chart
-from hpc_exporter.reports.usage.report import Report, Row
+from hpc_exporter.reports.usage.document import PAGE_COLUMNS, Query, Usage
 from hpc_exporter.reports.usage.sums import Sums
-
-COLUMNS = ("account", "user", "queue")  # by which the page groups
+from hpc_exporter.reports.usage.tally import Row, Tally
 
 _USUAL_TOP = 10
 # Each with the wait at which it ends.
@@ -32,35 +28,30 @@ class Entry(NamedTuple):
     is_rest: bool = False
 
 
-def render(reports: Sequence[Report], top: int | None, is_demo: bool) -> str:
-    environment = Environment(
-        loader=PackageLoader(__package__, "templates"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    for show in (wording.amount, wording.percent, wording.money, wording.duration, printable):
-        environment.filters[show.__name__] = show
-    question = reports[0].question
-    return environment.get_template("page.html.j2").render(
-        clusters=[_cluster(report, top or _USUAL_TOP) for report in reports],
-        month=wording.month(question),
-        days=wording.days(question),
-        selected=wording.selected(question.selection),
+def page(documents: Sequence[Usage], query: Query, is_demo: bool) -> str:
+    """The query must have been `for_page`."""
+    tally = documents[0].tally
+    return render(
+        "hpc_exporter.reports.usage",
+        "page.html.j2",
+        clusters=[_cluster(usage, query) for usage in documents],
+        month=wording.month(tally),
+        days=wording.days(tally),
+        selected=query.in_words,
         is_demo=is_demo,
-        made=f"{datetime.now(question.zone):%F %H:%M} by hpc-exporter {__version__}",
+        made=f"{datetime.now(tally.zone):%F %H:%M}",
     )
 
 
-def _cluster(report: Report, top: int) -> dict[str, Any]:
-    accounts, users, queues = (report.rows([column]) for column in COLUMNS)
-    total, waited_in = report.total.sums, [row for row in queues if row.sums.waits]
+def _cluster(usage: Usage, query: Query) -> dict[str, Any]:
+    tally, top = usage.tally, query.top or _USUAL_TOP
+    accounts, users, queues = (tally.rows([column]) for column in PAGE_COLUMNS)
+    total, waited_in = tally.total.sums, [row for row in queues if row.sums.waits]
     # Many sites have no accounts, or just one.
     payer, payers = ("account", accounts) if len(accounts) > 1 else ("user", users)
 
     def ranked(rows: list[Row], value: Callable[[Sums], float]) -> list[Entry]:
-        return _ranked(report, rows, value, top)
+        return _ranked(tally, rows, value, top)
 
     def cost_in(currency: str) -> list[Entry]:
         billed = [row for row in payers if currency in row.sums.costs]
@@ -70,27 +61,27 @@ def _cluster(report: Report, top: int) -> dict[str, Any]:
         return ranked([row for row in users if value(row.sums)], value)
 
     return {
-        "report": report,
+        "report": usage,
         "user_count": len(users),
-        "utilisation": wording.utilisation(report),
-        "cpu_per_day": _per_day(report, report.tally.cpu_held),
-        "gpu_per_day": _per_day(report, report.tally.gpu_held) if total.gpu_held else None,
-        "accounts": ranked(accounts, lambda sums: sums.unit_seconds),
-        "users": ranked(users, lambda sums: sums.unit_seconds),
+        "utilisation": wording.utilisation(usage, query),
+        "cpu_per_day": _per_day(usage, tally.cpu_held),
+        "gpu_per_day": _per_day(usage, tally.gpu_held) if total.gpu_held else None,
+        "accounts": ranked(accounts, lambda sums: sums.units),
+        "users": ranked(users, lambda sums: sums.units),
         "waits": _waits(total),
-        "queues": _ranked(report, waited_in, lambda sums: sums.jobs, top, shows_waits=True),
-        "unused_cpu_hours": _unused_cpu_hours(total),
-        "unused_gpu_hours": _unused_gpu_hours(total),
-        "unused_cpus": wasted(_unused_cpu_hours),
-        "unused_gpus": wasted(_unused_gpu_hours),
+        "queues": _ranked(tally, waited_in, lambda sums: sums.jobs, top, shows_waits=True),
+        "unused_cpu_hours": total.idle_cpu_hours,
+        "unused_gpu_hours": total.idle_gpu_hours,
+        "unused_cpus": wasted(lambda sums: sums.idle_cpu_hours or 0),
+        "unused_gpus": wasted(lambda sums: sums.idle_gpu_hours or 0),
         "payer": payer,
         "costs": {currency: cost_in(currency) for currency in sorted(total.costs)},
-        "cost_bases": {currency: wording.cost_basis(report, currency) for currency in total.costs},
+        "cost_bases": {currency: wording.cost_basis(usage, currency) for currency in total.costs},
     }
 
 
 def _ranked(
-    report: Report,
+    tally: Tally,
     rows: list[Row],
     value: Callable[[Sums], float],
     top: int,
@@ -100,32 +91,23 @@ def _ranked(
     entries = [Entry(row.names[0] or wording.NO_NAME, row, value(row.sums)) for row in rows]
     entries.sort(key=lambda entry: -entry.value)
     if others := entries[top:]:
-        sums = Sums()
-        for entry in others:
-            sums.add(entry.row.sums)
+        sums = Sums.of_groups([entry.row.sums for entry in others])
         if not shows_waits:  # their median takes a sort of nearly all runs
             del sums.waits[:]
         name = f"{len(others):,} more"
-        entries[top:] = [Entry(name, report.row_of((), sums), sum(e.value for e in others), True)]
+        entries[top:] = [Entry(name, tally.row_of((), [sums]), sum(e.value for e in others), True)]
     return entries
 
 
-def _unused_cpu_hours(sums: Sums) -> float:
-    return max(0, sums.cpu_measured - sums.cpu_used) / 3600
-
-
-def _unused_gpu_hours(sums: Sums) -> float:
-    return max(0, sums.gpu_measured - sums.gpu_used) / 3600
-
-
-def _per_day(report: Report, seconds: Sequence[float]) -> Chart:
-    columns, (start, end) = [], report.question.span
-    pairs = zip(report.tally.stretches, seconds, strict=True)
+def _per_day(usage: Usage, seconds: Sequence[float]) -> Chart:
+    columns, (start, end) = [], usage.tally.span
+    pairs = zip(usage.tally.stretches, seconds, strict=True)
     for text, group in groupby(pairs, lambda pair: pair[0].day):
         stretches, held = zip(*group, strict=True)
         day = date.fromisoformat(text)
         is_whole = not any(
-            gap.start < stretches[-1].end and gap.end > stretches[0].start for gap in report.gaps
+            gap.start < stretches[-1].span.end and gap.end > stretches[0].span.start
+            for gap in usage.gap_spans
         )
         label = f"{day.day} {day:%b}" if end - start <= 366 * 86400 else text
         columns.append(Column(label, sum(held) / 3600, is_whole))

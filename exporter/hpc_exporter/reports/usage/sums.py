@@ -2,41 +2,29 @@
 
 from array import array
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import NamedTuple
+
+from hpc_exporter.analysis.amounts import Amounts, ratio_of
 
 
 @dataclass(slots=True)
-class Sums:
-    """Only the part of each run that lies in the group's period. CPU and GPU time is in seconds."""
+class Sums(Amounts):
+    """Only the part of each run that lies in the group's period."""
 
     jobs: int = 0  # that started in the period
-    has_cpus: bool = False
-    cpu_held: float = 0
-    gpu_held: float = 0
-    has_units: bool = False
-    unit_seconds: float = 0
-    # Of the runs whose use is known; memory is in byte seconds.
-    cpu_used: float = 0
-    cpu_measured: float = 0
-    memory_used: float = 0
-    memory_measured: float = 0
-    gpu_used: float = 0
-    gpu_measured: float = 0
     waits: "array[int]" = field(default_factory=lambda: array("q"))
     costs: dict[str, float] = field(default_factory=dict)  # by currency
 
-    def add(self, other: "Sums") -> None:
-        for name in _ADDED:
-            setattr(self, name, getattr(self, name) + getattr(other, name))
-        self.has_cpus |= other.has_cpus
-        self.has_units |= other.has_units
-        self.waits += other.waits
-        for currency, cost in other.costs.items():
-            self.costs[currency] = self.costs.get(currency, 0) + cost
-
-
-_ADDED = [each.name for each in fields(Sums) if each.type in (int, float)]
+    @classmethod
+    def of_groups(cls, groups: Sequence["Sums"]) -> "Sums":
+        whole = cls.total(groups)
+        for group in groups:
+            whole.jobs += group.jobs
+            whole.waits += group.waits
+            for currency, cost in group.costs.items():
+                whole.costs[currency] = whole.costs.get(currency, 0) + cost
+        return whole
 
 
 class Figures(NamedTuple):
@@ -58,12 +46,12 @@ class Figures(NamedTuple):
         is_empty = not (sums.jobs or sums.gpu_held)  # no jobs hold no CPUs, which is known
         return cls(
             jobs=sums.jobs,
-            cpu_hours=sums.cpu_held / 3600 if sums.has_cpus or is_empty else None,
+            cpu_hours=sums.cpu_held / 3600 if sums.sized or is_empty else None,
             gpu_hours=sums.gpu_held / 3600,
-            service_units=sums.unit_seconds / 3600 if sums.has_units or is_empty else None,
-            cpu_efficiency=ratio(sums.cpu_used, sums.cpu_measured),
-            memory_efficiency=ratio(sums.memory_used, sums.memory_measured),
-            gpu_efficiency=ratio(sums.gpu_used, sums.gpu_measured),
+            service_units=sums.units if sums.billed or is_empty else None,
+            cpu_efficiency=ratio_of(sums.cpu),
+            memory_efficiency=ratio_of(sums.memory),
+            gpu_efficiency=ratio_of(sums.gpu),
             wait_median_seconds=_percentile(waits, 50),
             wait_p90_seconds=_percentile(waits, 90),
         )

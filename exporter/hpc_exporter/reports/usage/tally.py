@@ -2,30 +2,39 @@
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from datetime import datetime, timedelta, tzinfo
+from functools import cached_property
+from itertools import pairwise
 from operator import attrgetter
 from typing import NamedTuple
 
 from hpc_collectors.records import Job
-from hpc_exporter.analysis.efficiency import cpu_use, gpu_count, gpu_use, units_per_hour
+from hpc_collectors.spans import Span
 from hpc_exporter.config.schema import ClusterConfig
-from hpc_exporter.reports.usage.sums import Sums
+from hpc_exporter.cost.tariff import Cost, Tariff
+from hpc_exporter.render.text import day_text
+from hpc_exporter.reports.usage.sums import Figures, Sums, ratio
 
 OWNERS = ("user", "account", "queue", "qos")
 PERIODS = ("day", "month")
 
-AzureCost = Callable[[Job, int, int], float | None]
 Names = tuple[str, ...]
-_ByOwner = dict[str | Names, Sums]  # a single name stands for itself
 
 
 class Stretch(NamedTuple):
     """A part of the range within which no run needs cutting."""
 
-    start: int
-    end: int
+    span: Span
     day: str  # on which it starts, as 2026-08-31
     is_watched: bool
+
+
+class Row(NamedTuple):
+    names: Names
+    sums: Sums
+    figures: Figures
+    share: float | None  # of all service units
 
 
 class Tally:
@@ -34,120 +43,116 @@ class Tally:
     def __init__(
         self,
         cluster: ClusterConfig,
-        stretches: Sequence[Stretch],
+        tariff: Tariff | None,
+        span: Span,
+        zone: tzinfo,
         columns: Sequence[str],
-        azure_cost: AzureCost,
+        watched: Sequence[Span] = (),
+        per_day: bool = False,
     ) -> None:
-        self.stretches = stretches
-        self.cpu_held = [0.0] * len(stretches)  # seconds, in each stretch
-        self.gpu_held = [0.0] * len(stretches)
-        self.unsized = 0  # runs without a count of CPUs or a run time
-        self.unpriced = 0
-        self._edges = [stretch.start for stretch in stretches] + [s.end for s in stretches[-1:]]
+        """With `per_day` the use of each day is kept, even if `day` is no column."""
+        self.span, self.zone = span, zone
+        period = "day" if per_day else next((name for name in PERIODS if name in columns), None)
+        self.stretches = _stretches(span, zone, period, watched)
+        self.cpu_held = [0.0] * len(self.stretches)  # seconds, in each stretch
+        self.gpu_held = [0.0] * len(self.stretches)
+        # Counts of runs.
+        self.unsized = self.unpriced = self.without_gpu_use = self.on_azure = 0
+        self._edges = [stretch.span.start for stretch in self.stretches] + [span.end]
         self._owners = [name for name in OWNERS if name in columns]
         self._owner_of = attrgetter(*self._owners) if self._owners else lambda job: ()
         width = len("2026-08-31" if "day" in columns else "2026-08" if "month" in columns else "")
-        self._periods = periods = [stretch.day[:width] for stretch in stretches]
-        self._price = cluster.price_per_service_unit
-        self._azure_currency = cluster.azure.currency if cluster.azure else ""
-        self._queues = cluster.queues
-        self._azure_cost = azure_cost if cluster.azure else None
-        # By period and owner; the runs that Azure prices are kept apart from the others.
-        self._on_site: dict[str, _ByOwner] = {period: defaultdict(Sums) for period in periods}
-        self._on_azure: dict[str, _ByOwner] = {period: defaultdict(Sums) for period in periods}
+        self._periods = [stretch.day[:width] for stretch in self.stretches]
+        self._queues, self._tariff = cluster.queues, tariff
+        # Runs without a price stand in the rows of this currency.
+        priced = cluster.price_per_service_unit or cluster.azure
+        self._usual_currency = priced.currency if priced else ""
+        # By period, currency and owner; a single name stands for itself.
+        self._sums: dict[tuple[str, str, str | Names], Sums] = defaultdict(Sums)
 
     @property
     def is_empty(self) -> bool:
-        return not (self.has_azure_runs or any(self._on_site.values()))
+        return not self._sums
 
-    @property
-    def has_azure_runs(self) -> bool:
-        return any(self._on_azure.values())
+    @cached_property
+    def total(self) -> Row:
+        sums = Sums.of_groups(list(self._sums.values()))
+        return Row((), sums, Figures.of(sums), 1.0 if sums.units else None)
 
     def add(self, job: Job) -> None:
         """A run's time is counted from its start, so a suspension changes no earlier report."""
         if (started := job.started) is None:
             return
-        edges, elapsed = self._edges, job.elapsed or 0
-        stop = started + elapsed
+        edges, stop = self._edges, started + (job.elapsed or 0)
         if job.ended is not None and job.ended < stop:  # or the next range would lose the rest
             stop = max(started, job.ended)
         after = bisect_right(edges, started)
         if 0 < after < len(edges) and stop <= edges[after]:
-            self._add_part(job, after - 1, elapsed, started)
+            self._add_part(job, after - 1, 1, started)
             return
         for place in range(max(0, after - 1), len(edges) - 1):
             if (overlap := min(stop, edges[place + 1]) - max(started, edges[place])) <= 0:
                 break
-            seconds = elapsed * overlap / (stop - started)
-            self._add_part(job, place, seconds, started if started >= edges[place] else None)
+            first = started if started >= edges[place] else None
+            self._add_part(job, place, overlap / (stop - started), first)
 
-    def grouped(self, columns: Sequence[str]) -> dict[Names, Sums]:
-        """By the values of these columns, among which may be `currency`."""
-        price, azure_currency = self._price, self._azure_currency
-        groups: dict[Names, Sums] = defaultdict(Sums)
-        for periods, currency, unit_price in (
-            (self._on_site, price.currency if price else azure_currency, price),
-            (self._on_azure, azure_currency, None),
-        ):
-            for period, owners in periods.items():
-                values = {"day": period, "month": period[: len("2026-08")], "currency": currency}
-                for owner, sums in owners.items():
-                    if unit_price and sums.has_units:
-                        sums.costs[currency] = sums.unit_seconds / 3600 * unit_price.amount
-                    names = (owner,) if isinstance(owner, str) else owner
-                    values.update(zip(self._owners, names, strict=True))
-                    groups[tuple(values[column] for column in columns)].add(sums)
-        return groups
+    def rows(self, columns: Sequence[str], top: int | None = None) -> list[Row]:
+        """By these columns, among which may be `currency`; the largest first in each period."""
+        groups = defaultdict(list)
+        for (period, currency, owner), sums in self._sums.items():
+            values = {"day": period, "month": period[: len("2026-08")], "currency": currency}
+            values.update(
+                zip(self._owners, [owner] if isinstance(owner, str) else owner, strict=True)
+            )
+            groups[tuple(values[column] for column in columns)].append(sums)
+        rows = [self.row_of(names, group) for names, group in groups.items()]
+        rows.sort(key=lambda row: (-row.sums.units, -row.sums.cpu_held, row.names))
+        periods = [place for place, column in enumerate(columns) if column in PERIODS]
+        return sorted(rows[:top], key=lambda row: [row.names[place] for place in periods])
 
-    def _add_part(self, job: Job, place: int, seconds: float, started: int | None) -> None:
-        """`started` is None unless this is the run's first part.
+    def row_of(self, names: Names, groups: Sequence[Sums]) -> Row:
+        sums = Sums.of_groups(groups) if groups[1:] else groups[0]
+        figures = Figures.of(sums)
+        return Row(
+            names, sums, figures, ratio(figures.service_units, self.total.figures.service_units)
+        )
 
-        This runs a million times for a report, so it makes as few calls as it can.
-        """
-        elapsed, cpus = job.elapsed, job.cpus
-        rate = None if elapsed is None else units_per_hour(job, self._queues)
+    def _add_part(self, job: Job, place: int, share: float, started: int | None) -> None:
+        """`started` is None unless this is the run's first part."""
         is_new = started is not None or place == 0
-        edges, price_of = self._edges, self._azure_cost
-        cost = price_of(job, edges[place], edges[place + 1]) if price_of else None
-        if cost is None:
-            sums = self._on_site[self._periods[place]][self._owner_of(job)]
-            if rate is None or self._price is None:
-                self.unpriced += is_new
-        else:
-            sums = self._on_azure[self._periods[place]][self._owner_of(job)]
-            sums.costs[self._azure_currency] = sums.costs.get(self._azure_currency, 0) + cost
+        cost = self._tariff and self._tariff.cost(job, self.stretches[place].span)
+        currency = cost.currency if isinstance(cost, Cost) else self._usual_currency
+        sums = self._sums[self._periods[place], currency, self._owner_of(job)]
+        if isinstance(cost, Cost):
+            sums.costs[currency] = sums.costs.get(currency, 0) + cost.amount
+            self.on_azure += is_new and cost.is_azure
+        elif cost:
+            self.unpriced += is_new
         if started is not None:
             sums.jobs += 1
             if since := job.eligible or job.submitted:
                 sums.waits.append(started - since if started > since else 0)
-        if rate is not None:
-            sums.has_units = True
-            sums.unit_seconds += rate * seconds
-        if cpus is None or elapsed is None:
+        if job.cpus is None or job.elapsed is None:
             self.unsized += is_new
-            held = 0.0
-        else:
-            sums.has_cpus = True
-            sums.cpu_held += (held := cpus * seconds)
-            self.cpu_held[place] += held
-        if not elapsed:
-            return
-        # When in its run a job used what it held is unknown, so each part gets an even share.
-        share = seconds / elapsed
-        if job.usable_cpus or job.sampled_at is not None:
-            if cpu := cpu_use(job):
-                sums.cpu_used += cpu.used * share
-                sums.cpu_measured += cpu.held * share
-        elif job.cpu_used is not None and held:
-            sums.cpu_used += job.cpu_used * share
-            sums.cpu_measured += held
-        if job.memory_used is not None and job.memory:
-            sums.memory_used += job.memory_used * seconds
-            sums.memory_measured += job.memory * seconds
+        cpu_before, gpu_before, unknown_before = sums.cpu_held, sums.gpu_held, sums.without_gpu_use
+        sums.add(job, self._queues, share)
+        self.cpu_held[place] += sums.cpu_held - cpu_before
         if job.gpus:
-            sums.gpu_held += (held := gpu_count(job) * seconds)
-            self.gpu_held[place] += held
-            if gpu := gpu_use(job):
-                sums.gpu_used += gpu.used * share
-                sums.gpu_measured += gpu.held * share
+            self.gpu_held[place] += sums.gpu_held - gpu_before
+            self.without_gpu_use += is_new and sums.without_gpu_use > unknown_before
+
+
+def _stretches(
+    span: Span, zone: tzinfo, period: str | None, watched: Sequence[Span]
+) -> list[Stretch]:
+    """The range, cut where the daemon began or ceased to watch, and where a period ends."""
+    turns = [moment for each in watched for moment in each]
+    edges = {*span, *turns}
+    midnight = datetime.fromtimestamp(span.start, zone).replace(hour=0, minute=0, second=0, fold=0)
+    while period and (midnight := midnight + timedelta(days=1)).timestamp() < span.end:
+        if period == "day" or midnight.day == 1:
+            edges.add(int(midnight.timestamp()))
+    return [
+        Stretch(Span(since, until), day_text(since, zone), bisect_right(turns, since) % 2 == 1)
+        for since, until in pairwise(sorted(edges))
+    ]

@@ -1,0 +1,154 @@
+"""What runs held and used. Every sum over jobs, in a metric, a report or a mail, is made here."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, fields
+from operator import attrgetter
+from typing import TypeVar
+
+from hpc_collectors.records import Job
+from hpc_exporter.analysis.efficiency import (
+    Use,
+    cpu_use,
+    gpu_count,
+    idle_units,
+    known_gpu_use,
+    units_per_hour,
+)
+from hpc_exporter.config.waste import Queue
+
+Sum = TypeVar("Sum", bound="Amounts")
+
+
+@dataclass(slots=True)
+class Amounts:
+    """All fields add up. CPUs and GPUs are in seconds, and a run's unknown part is in no sum."""
+
+    # How many runs have a known size and run time, a known rate, and so on.
+    sized: int = 0
+    billed: int = 0
+    limited: int = 0  # billed, still active, and with a time limit
+    judged: int = 0  # billed, and with a known use of CPUs
+    judged_and_limited: int = 0
+    without_gpu_use: int = 0
+    cpu_held: float = 0
+    gpu_held: float = 0
+    # Service units.
+    units: float = 0
+    wasted_units: float = 0
+    units_at_limit: float = 0
+    wasted_units_at_limit: float = 0
+    # Of the runs whose use is known.
+    cpu_used: float = 0
+    cpu_measured: float = 0
+    gpu_used: float = 0
+    gpu_measured: float = 0
+    peak_bytes: float = 0
+    measured_bytes: float = 0
+    peak_byte_seconds: float = 0
+    measured_byte_seconds: float = 0
+
+    @classmethod
+    def of(cls, jobs: Iterable[Job], queues: Mapping[str, Queue]) -> "Amounts":
+        amounts = cls()
+        for job in jobs:
+            amounts.add(job, queues)
+        return amounts
+
+    def add(self, job: Job, queues: Mapping[str, Queue], share: float = 1) -> None:
+        """`share` of its time: when in a run it used what it held is unknown."""
+        seconds = (job.elapsed or 0) * share
+        if job.memory_used is not None and job.memory:
+            self.peak_bytes += job.memory_used
+            self.measured_bytes += job.memory
+            self.peak_byte_seconds += job.memory_used * seconds
+            self.measured_byte_seconds += job.memory * seconds
+        if job.gpus:
+            self.gpu_held += gpu_count(job) * seconds
+            if gpu := known_gpu_use(job):
+                self.gpu_used += gpu.used * share
+                self.gpu_measured += gpu.held * share
+            elif job.elapsed != 0:
+                self.without_gpu_use += 1
+        if cpu := cpu_use(job):
+            self.cpu_used += cpu.used * share
+            self.cpu_measured += cpu.held * share
+        if job.elapsed is None:
+            return
+        if job.cpus is not None:
+            self.sized += 1
+            self.cpu_held += job.cpus * seconds
+        if (rate := units_per_hour(job, queues)) is None:
+            return
+        self.billed += 1
+        self.units += rate * seconds / 3600
+        limit = job.time_limit if job.ended is None else None
+        if limit is not None:
+            self.limited += 1
+            self.units_at_limit += rate * limit / 3600
+        if cpu:
+            self.judged += 1
+            self.wasted_units += idle_units(job, queues, cpu, seconds)
+            if limit is not None:
+                self.judged_and_limited += 1
+                self.wasted_units_at_limit += idle_units(job, queues, cpu, limit)
+
+    @classmethod
+    def total(cls: type[Sum], parts: Iterable["Amounts"]) -> Sum:
+        return cls(*map(sum, zip(*map(_values, parts), strict=True)))
+
+    @property
+    def cpu(self) -> Use | None:
+        return _use(self.cpu_used, self.cpu_measured)
+
+    @property
+    def gpu(self) -> Use | None:
+        """Slurm's peaks give a ratio only to idle runs, which must not stand for the others."""
+        is_one_sided = self.without_gpu_use and not self.gpu_used
+        return None if is_one_sided else _use(self.gpu_used, self.gpu_measured)
+
+    @property
+    def peak_memory(self) -> Use | None:
+        """Of jobs that run side by side."""
+        return _use(self.peak_bytes, self.measured_bytes)
+
+    @property
+    def memory(self) -> Use | None:
+        """Over a stretch of time, in which a long run weighs more."""
+        return _use(self.peak_byte_seconds, self.measured_byte_seconds) or self.peak_memory
+
+    @property
+    def idle_cpu_hours(self) -> float | None:
+        return max(0, self.cpu_measured - self.cpu_used) / 3600 if self.cpu_measured else None
+
+    @property
+    def idle_gpu_hours(self) -> float | None:
+        return max(0, self.gpu_measured - self.gpu_used) / 3600 if self.gpu_measured else None
+
+    @property
+    def service_units(self) -> float | None:
+        return self.units if self.billed else None
+
+    @property
+    def wasted_service_units(self) -> float | None:
+        return self.wasted_units if self.judged else None
+
+    @property
+    def wasted_service_units_at_limit(self) -> float | None:
+        return self.wasted_units_at_limit if self.judged_and_limited else None
+
+    def all_service_units(self) -> tuple[float | None, ...]:
+        """So far and at the limit, and what is wasted of each."""
+        at_limit = self.units_at_limit if self.limited else None
+        wasted = self.wasted_service_units, self.wasted_service_units_at_limit
+        return self.service_units, at_limit, *wasted
+
+
+_values = attrgetter(*(field.name for field in fields(Amounts)))
+
+
+def ratio_of(use: Use | None) -> float | None:
+    return use.ratio if use else None
+
+
+def _use(used: float, held: float) -> Use | None:
+    return Use(used, held) if held else None

@@ -1,0 +1,72 @@
+"""How a report is declared: a function from a View and a query to a document, and its layout."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, Literal, TypeVar
+
+from msgspec import Struct
+
+from hpc_exporter.render.data import keys
+from hpc_exporter.render.layout import Block
+from hpc_exporter.reports.query import Query
+from hpc_exporter.view.clusters import ask_each
+from hpc_exporter.view.missing import Missing
+from hpc_exporter.view.view import View
+
+Row = Struct | Mapping[str, Any]
+
+
+class Document(Struct, kw_only=True):
+    """The answer for one cluster. Its fields are the JSON keys; `Report` fills in these two."""
+
+    cluster: str = ""
+    missing: list[Missing] = []
+
+
+Q = TypeVar("Q", bound=Query)
+D = TypeVar("D", bound=Document)
+
+
+@dataclass(frozen=True)
+class Report(Generic[Q, D]):
+    query: type[Q]
+    build: Callable[[View, Q], D]  # prints nothing, writes nothing and never sleeps
+    layout: Callable[[D, Q], Iterable[Block]]
+    # The CSV's columns after `cluster`, and its rows. Without columns there is no CSV.
+    columns: Sequence[str] | Callable[[Q], Sequence[str]] = ()
+    rows: Callable[[D], Iterable[Row]] = lambda document: keys(document)["rows"]
+    # What the JSON is: the list of the documents, that of all their `rows`, or the one document.
+    json: Literal["documents", "rows", "document"] = "documents"
+    # Which clusters answer; it may refuse a query that fits none of them.
+    choose: Callable[[Sequence[View], Q], Sequence[View]] = lambda views, query: views
+    # Further switches that print text, each with its help.
+    other_layouts: Mapping[str, tuple[str, Callable[[D, Q], Iterable[Block]]]] = field(
+        default_factory=dict
+    )
+    for_owners: bool = False  # it is for anyone, and so does without the daemon's sudo
+
+    def document(self, view: View, query: Q) -> D:
+        document = self.build(view, query)
+        document.cluster, document.missing = view.name, view.missing(query.selection)
+        return document
+
+    def documents(self, views: Sequence[View], query: Q) -> list[D]:
+        answers = ask_each(self.choose(views, query), lambda view: self.document(view, query))
+        return [answer.result() for answer in answers]
+
+    def as_json(self, documents: Sequence[D]) -> object:
+        if self.json == "rows":
+            return [
+                {"cluster": document.cluster, **keys(row), "missing": document.missing}
+                for document in documents
+                for row in keys(document)["rows"]
+            ]
+        whole = [{"cluster": document.cluster, **keys(document)} for document in documents]
+        return whole[0] if self.json == "document" else whole
+
+    def as_csv(
+        self, documents: Sequence[D], query: Q
+    ) -> tuple[Sequence[str], Iterator[Mapping[str, Any]]]:
+        columns = self.columns(query) if callable(self.columns) else self.columns
+        rows = ({"cluster": d.cluster, **keys(row)} for d in documents for row in self.rows(d))
+        return ("cluster", *columns), rows
