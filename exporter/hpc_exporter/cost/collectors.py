@@ -5,6 +5,8 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from hpc_collectors.azure.vm import Vm
 from hpc_collectors.records import Job, Listing, Node, Selection
 from hpc_exporter.config.azure import Azure
@@ -19,7 +21,7 @@ from hpc_exporter.cost.price_list import PriceList
 from hpc_exporter.cost.survey import Survey, Surveyed
 from hpc_exporter.cost.tariff import stored_rates
 from hpc_exporter.cost.vm_sizes import VmSizes
-from hpc_exporter.ledger import consumers, progress, runs, totals
+from hpc_exporter.ledger import clock, consumers, progress, runs, totals
 from hpc_exporter.ledger.charges import Charges
 from hpc_exporter.ledger.fleet import Fleet
 from hpc_exporter.ledger.prices import Sighting, StoredPrices
@@ -70,7 +72,7 @@ class PriceCollector:
 
     def _wanted_by_counters(self, db: Database) -> Iterable[Vm]:
         name = self._cluster.name
-        yield from Charges(name).waiting_vms(db)
+        yield from Charges(name).waiting(db)
         if self._cluster.collectors.get("cost") is not False:
             upcoming = consumers.Consumer(name, consumers.COST).upcoming(db)
             yield from described_vms(upcoming, self._config)
@@ -112,21 +114,25 @@ class CostCollector:
     ) -> Costs:
         """`prices` is None where that collector is off."""
         now = int(time.time())
-        surveyed, may_charge = self._survey(queue, nodes, has_history, now)
+        with self._ledger.transaction() as db:
+            trusted, believed = clock.trusted(db, now), _believed(db, now, queue)
+        if believed < now:  # squeue takes a job's age from this clock, and no counter can go back
+            queue = [_as_at(believed, job) for job in queue]
+        surveyed, may_charge = self._survey(queue, nodes, has_history, believed)
         is_done = False
         while not is_done:
             with self._ledger.transaction() as db:
-                counter = CostCounter(db, self._cluster, surveyed, now)
+                counter = CostCounter(db, self._cluster, surveyed, believed)
                 is_done = not may_charge or counter.charge_finished(self._problems)
                 if is_done and may_charge:
                     counter.charge_running()
                 if is_done and nodes:
                     vms = count_vms(nodes, surveyed.started.values(), surveyed.sizes, self._config)
-                    counter.charge_idle(vms, self._longest_gap("nodes"))
+                    counter.charge_idle(vms, now, self._longest_gap("nodes"))
                 counter.save()
         with self._ledger.transaction() as db:
-            self._prune(db, now)
-            waiting = set(self._charges.waiting_vms(db))
+            self._prune(db, now, trusted)
+            waiting = set(self._charges.waiting(db))
             all_asked_for = may_charge and (prices is None or waiting <= prices.wanted)
             is_whole = all_asked_for and (not has_history or self._consumer.note_if_whole(db))
             held_up = bool(waiting and prices and prices.failures)
@@ -144,15 +150,16 @@ class CostCollector:
             survey = Survey(self._config, VmSizes(fleet.sizes(db)), nodes)
             mark, read = self._consumer.mark(db), progress.load(db, name)
             last_seq = runs.last_seq(db)
+            charged_to = int(max((period.until for period in fleet.rules(db)), default=now))
         finished: Iterable[Job] = ()
         since = min((job.started for job in queue if job.started), default=now)
         may_charge = not has_history
         if has_history and mark and read:
             may_charge = bool(mark.whole_at) or not read.missing(mark.since, read.read_to)
             if may_charge:
-                start = max(mark.since, mark.whole_at - _LATE_RECORD_SECONDS)
+                start = max(mark.since, min(charged_to, mark.whole_at) - _LATE_RECORD_SECONDS)
                 since = start if mark.whole_at else 0
-                finished = runs.overlapping(ledger, name, start, now + 1, Selection(), last_seq)
+                finished = runs.overlapping(ledger, name, start, 1 << 40, Selection(), last_seq)
         started, unfinished = survey.add_cycle(finished, queue, self._awaited)
         lately = now - _LATE_RECORD_SECONDS
         with ledger.transaction() as db:
@@ -164,10 +171,10 @@ class CostCollector:
         self._awaited = known_loads.awaited
         return Surveyed(survey.sizes, started, known_loads), may_charge
 
-    def _prune(self, db: Database, now: int) -> None:
+    def _prune(self, db: Database, now: int, trusted: int) -> None:
         if abs(now - self._pruned_at) >= totals.RETIRE_EVERY_SECONDS:
-            self._charges.prune(db, now)
-            self._fleet.prune(db, now)
+            self._charges.prune(db, trusted)
+            self._fleet.prune(db, trusted)
             totals.retire(db, self._cluster.name, figures.TOTALS, self._dropped_labels, now)
             self._pruned_at = now
 
@@ -180,8 +187,8 @@ class CostCollector:
         unplaced = figures.of_month(counters.pop(figures.UNPLACED), month)
         rates = stored_rates(db, self._cluster)
         unpriced = {reason: count for (reason,), count in unplaced.items()}
-        without_price = (vm for vm in self._charges.waiting_vms(db) if not rates[vm])
-        unpriced[NO_PRICE] = sum(self._charges.count_waiting(db, vm, month) for vm in without_price)
+        waiting = self._charges.waiting(db, month)
+        unpriced[NO_PRICE] = sum(count for vm, count in waiting.items() if not rates[vm])
         missing = self._consumer.seconds_missing(db, month, now) if has_history else 0
         month_to_date = None
         if missing is None:
@@ -194,3 +201,16 @@ class CostCollector:
     def _longest_gap(self, collector: str) -> float:
         interval = self._cluster.timer(collector).interval or self._cluster.interval
         return max(_MOST_MISSING_SECONDS, 3 * interval)
+
+
+def _believed(db: Database, now: int, queue: Iterable[Job]) -> int:
+    """`now`, unless it leaps past all earlier readings and the scheduler's own dates."""
+    readings = clock.readings(db, now)
+    latest = max([readings.last, *readings.doubted[:-1]])
+    if now - latest > clock.LEAP_SECONDS:
+        latest = max([latest, *(job.started or job.submitted or 0 for job in queue)])
+    return now if now - latest <= clock.LEAP_SECONDS else latest
+
+
+def _as_at(moment: int, job: Job) -> Job:
+    return replace(job, elapsed=job.elapsed and min(job.elapsed, moment - (job.started or 0)))

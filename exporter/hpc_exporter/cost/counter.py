@@ -1,35 +1,30 @@
-"""Charges runs to the counters. A run is due what it has cost so far, less what it was charged.
+"""Charges runs to the counters. A run is due what it has cost so far, less what is on its tab.
 
-1. While it runs, `charge_running` adds what is due in each cycle, and notes the sum in `charges`.
-2. Once it has ended, `charge_finished` takes it from the ledger, adds the rest, and stores a bill.
+1. While it runs, `charge_running` adds what is due in each cycle, and puts that on the tab.
+2. Once it has ended, `charge_finished` takes it from the ledger, adds the rest, closes the tab and
+   stores the bill with the run.
 3. If a VM of its has no price yet, or a neighbour's end is unknown, it waits in the ledger for 2.
 
-The counters, the charges and the mark of the last run taken change in one transaction, so each
-second is charged once, whenever the process dies.
+The counters, the tabs and the mark of the last run taken change in one transaction, so each second
+is charged once, whenever the process dies.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 
 from hpc_collectors.azure.vm import Vm
 from hpc_collectors.records import Job, Listing
 from hpc_exporter.analysis.efficiency import cpu_use
+from hpc_exporter.analysis.same_run import with_unfinished
 from hpc_exporter.config.schema import ClusterConfig
 from hpc_exporter.cost import figures
 from hpc_exporter.cost.figures import month_start, price_labels
 from hpc_exporter.cost.idle import VmCount
-from hpc_exporter.cost.placement import (
-    COMMENT_DELAY_SECONDS,
-    NOT_AZURE,
-    Placement,
-    billed_span,
-    is_billing,
-    place,
-)
+from hpc_exporter.cost.placement import NOT_AZURE, Placement, billed_span, is_accruing, place
 from hpc_exporter.cost.survey import Surveyed
 from hpc_exporter.cost.tariff import Bill, Tariff, Unpriced, stored_rates
 from hpc_exporter.ledger import consumers, totals
-from hpc_exporter.ledger.charges import SETTLED_KEPT_SECONDS, Charged, Charges, FinishedRun
+from hpc_exporter.ledger.charges import Charges, FinishedRun, Tab
 from hpc_exporter.ledger.fleet import Fleet
 from hpc_exporter.ledger.prices import StoredPrices
 from hpc_exporter.ledger.store import Database
@@ -51,52 +46,45 @@ class CostCounter:
         self._config = self._rates.config
         self._rules = self._fleet.settle_rule(db, self._config.share, now)
         self._added: dict[Total, dict[Labels, float]] = defaultdict(lambda: defaultdict(float))
-        # By month, VM and owner: all that is due, and the part of it within that month.
-        self._due: dict[tuple[int, Vm, Labels], list[float]] = defaultdict(lambda: [0.0, 0.0])
+        self._bills: dict[str, bytes] = {}
+
+    def charge_running(self) -> None:
+        started = self._surveyed.started.values()
+        tariff = self._tariff(job.started or 0 for job, _ in started)
+        known_tabs, tabs = self._charges.tabs(self._db), []
+        for job, placed in started:
+            tab = known_tabs.get((job.raw_id, job.started or 0))
+            if tab is None:  # it is new, or the listing is older than the end of its run
+                finished = self._charges.finished_runs(self._db, job.raw_id)
+                *_, job = with_unfinished(finished, [job])
+                if job.ended is not None:
+                    continue
+                tab = self._charges.tab(self._db, job.raw_id, *billed_span(job))
+            if isinstance(placed, Placement) and is_accruing(job, placed):
+                tab = self._accrue(tariff, job, placed, tab)
+            if tab.currency:  # it must last while the job is listed, even if that is suspended
+                tabs.append(tab)
+        self._charges.save(self._db, tabs, self._now)
 
     def charge_finished(self, problems: Listing[Job]) -> bool:
         """Some of the runs that have ended. True once no more can be charged for now."""
-        db = self._db
-        waited: list[FinishedRun] = []
-        for vm in self._charges.waiting_vms(db):
-            if self._rates[vm]:
-                room = WAITING_RUNS_PER_TRANSACTION - len(waited)
-                waited += self._charges.take_waiting(db, vm, room)
-        new: list[FinishedRun] = []
+        runs: list[FinishedRun] = []
+        for vm in filter(self._rates.__getitem__, self._charges.waiting(self._db)):
+            room = WAITING_RUNS_PER_TRANSACTION - len(runs)
+            runs += self._charges.take_waiting(self._db, vm, room, problems)
+        more_wait = len(runs) == WAITING_RUNS_PER_TRANSACTION
         consumer = consumers.Consumer(self._cluster.name, consumers.COST)
-        is_done = consumer.take(db, lambda job: new.extend(self._finished_run(job)), problems)
-        tariff = self._tariff(run.span[0] for run in waited + new)
-        settled = [run for run in waited + new if self._settle(run, tariff)]
-        return is_done and (len(waited) < WAITING_RUNS_PER_TRANSACTION or not settled)
+        took_all = consumer.take(self._db, lambda job: runs.extend(self._placed(job)), problems)
+        tariff = self._tariff(run.span[0] for run in runs)
+        for run in runs:
+            self._settle(tariff, run)
+        return took_all and not (more_wait and self._bills)
 
-    def charge_running(self) -> None:
-        started, known_loads = self._surveyed.started.values(), self._surveyed.known_loads
-        tariff = self._tariff(job.started or 0 for job, _ in started)
-        still_open, changed = self._charges.open(self._db), []
-        for job, placed in started:
-            start, stop = billed_span(job)
-            charged = still_open.get(job.raw_id)
-            if charged is None or charged.started != start:
-                charged = self._charges.find(self._db, job.raw_id, start, stop)
-            if isinstance(placed, Placement) and _accrues(job, placed) and not charged.settled:
-                known = known_loads.known_until(start, stop, placed.parts)
-                if isinstance(bill := tariff.price(placed, start, known), Bill):
-                    owner = (job.user, job.account, job.queue)
-                    charged = Charged(
-                        job=charged.job,
-                        started=charged.started,
-                        until=max(stop, charged.until),
-                        amount=self._add(tariff, placed, owner, (start, known), bill, charged),
-                        seconds=max(known - start, charged.seconds),
-                        currency=bill.currency,
-                    )
-            if charged.currency or charged.settled:  # it must last while the job is listed
-                changed.append(charged)
-        self._charges.save(self._db, changed, self._now)
-
-    def charge_idle(self, counts: Mapping[tuple[Vm, str], VmCount], longest_gap: float) -> None:
+    def charge_idle(
+        self, counts: Mapping[tuple[Vm, str], VmCount], now: int, longest_gap: float
+    ) -> None:
         """Nodes have no history, so they are taken to have been like this since the last look."""
-        now, last = self._now, self._fleet.last_look(self._db)
+        last = self._fleet.last_look(self._db)
         since = last if last is not None and abs(now - last) <= longest_gap else now
         until = max(since, now)  # a clock that was set back passes no second twice
         self._fleet.note_look(self._db, until)
@@ -106,92 +94,84 @@ class CostCounter:
                 self._added[figures.IDLE][labels] += count.idle * timeline.charge(since, until).cost
 
     def save(self) -> None:
-        currency = self._config.currency
-        cost, monthly = self._added[figures.COST], self._added[figures.MONTHLY]
-        for (month, vm, owner), (due, in_month) in self._due.items():
-            labels = (*price_labels(vm, currency), *owner)
-            cost[labels] += due
-            month_labels = (str(month), *labels)
-            monthly[month_labels] = in_month
-        totals.add(self._db, self._cluster.name, self._added, self._now)
-        self._rates.settle(self._db, StoredPrices(self._cluster.name, currency), self._now)
+        db, name = self._db, self._cluster.name
+        totals.add(db, name, self._added, self._now)
+        self._charges.save_bills(db, self._bills)
+        self._rates.settle(db, StoredPrices(name, self._config.currency), self._now)
 
-    def _finished_run(self, job: Job) -> Sequence[FinishedRun]:
-        """What its charge depends on; nothing for a run that will never have one."""
+    def _accrue(self, tariff: Tariff, job: Job, placed: Placement, tab: Tab) -> Tab:
+        """A running job's charge, for as long as its neighbours are known."""
+        start, stop = billed_span(job)
+        known = self._surveyed.known_loads.known_until(start, stop, placed.parts)
+        if not isinstance(bill := tariff.price(placed, start, known), Bill):
+            return tab
+        owner = (job.user, job.account, job.queue)
+        amount = self._add_due(tariff, placed, owner, (start, known), bill, tab)
+        until, seconds = max(stop, tab.until), max(known - start, tab.seconds)
+        return Tab(tab.job, tab.started, until, amount, seconds, bill.currency)
+
+    def _placed(self, job: Job) -> list[FinishedRun]:
+        """What a finished run's charge depends on; nothing for one that will never have any."""
         if job.started is None or job.ended is None:
-            return ()
+            return []
         placed = place(job, self._config, self._surveyed.sizes)
         if isinstance(placed, str):
             if placed != NOT_AZURE:
                 self._added[figures.UNPLACED][str(month_start(job.ended)), placed] += 1
-            return ()
-        use = cpu_use(job)
-        run = FinishedRun(
-            key=f"{job.raw_id}/{job.submitted or ''}",
-            owner=(job.user, job.account, job.queue),
-            span=billed_span(job),
-            ended=job.ended,
-            vms=0,
-            efficiency=use and use.ratio,
-            parts=placed.parts,
-            from_partition=placed.from_partition,
-            cpus_guessed=placed.cpus_guessed,
-        )
-        return (run,)
+            return []
+        key, owner = job.run.rpartition("/")[0], (job.user, job.account, job.queue)
+        efficiency = use.ratio if (use := cpu_use(job)) else None
+        placement = placed.parts, placed.from_partition, placed.cpus_guessed
+        return [FinishedRun(key, owner, billed_span(job), job.ended, 0, efficiency, *placement)]
 
-    def _settle(self, run: FinishedRun, tariff: Tariff) -> bool:
-        """Adds a run's last charge. False if it has to wait."""
+    def _settle(self, tariff: Tariff, run: FinishedRun) -> None:
+        """A finished run's last charge, unless it has to wait."""
         db, (start, stop) = self._db, run.span
         placed = Placement(run.parts, run.from_partition, run.cpus_guessed)
         bill = tariff.price(placed, start, stop)
-        is_known = self._surveyed.known_loads.known_until(start, stop, run.parts) == stop
-        if isinstance(bill, Unpriced) or not is_known:
+        known = self._surveyed.known_loads.known_until(start, stop, run.parts)
+        if isinstance(bill, Unpriced) or known < stop:
             vm = bill.vm if isinstance(bill, Unpriced) and bill.vm else run.parts[0].vm
             self._charges.add_waiting(db, vm, run)
-            return False
-        before = self._charges.find(db, run.job, start, run.ended)
-        cost, charged = bill.total, self._add(tariff, placed, run.owner, run.span, bill, before)
+            return
+        tab = self._charges.tab(db, run.key.rpartition("/")[0], start, run.ended)
+        excess = self._add_due(tariff, placed, run.owner, run.span, bill, tab) - bill.total
+        self._charges.close(db, tab)
+        if excess > 0 and tab.until > run.ended:  # it was resized, and its next size has paid this
+            rest = Tab(tab.job, run.ended, tab.until, excess, tab.until - run.ended, bill.currency)
+            self._charges.save(db, [rest], self._now)
         if run.efficiency is not None:
             labels = (bill.currency, *run.owner)
-            self._added[figures.MEASURED][labels] += cost
-            self._added[figures.WASTED][labels] += cost * max(0, 1 - run.efficiency)
-        may_be_listed = run.ended > self._now - SETTLED_KEPT_SECONDS
-        if before.amount or may_be_listed or run.job in self._surveyed.started:
-            until = max(before.until, run.ended)
-            after = Charged(run.job, before.started, until, charged - cost, 0, bill.currency, True)
-            self._charges.save(db, [after], self._now)
-        return True
+            self._added[figures.MEASURED][labels] += bill.total
+            self._added[figures.WASTED][labels] += bill.total * max(0, 1 - run.efficiency)
+        self._bills[f"{run.key}/{start}"] = bill.encoded()
 
-    def _add(
+    def _add_due(
         self,
         tariff: Tariff,
         placed: Placement,
         owner: Labels,
         span: tuple[int, int],
         bill: Bill,
-        before: Charged,
+        tab: Tab,
     ) -> float:
-        """Adds what `before` lacks of the bill for `span`. Returns all that is then charged."""
-        (start, stop), whole, charged = span, bill.total, before.amount
-        if before.currency and before.currency != bill.currency:
-            charged = tariff.total(placed, start, start + before.seconds)
-        due = in_month = whole - charged if whole > charged else 0
-        month = month_start(stop - 1 if stop > start else stop)  # the run's own, not the clock's
+        """Adds to the counters what the tab lacks of the bill. Returns all that is then charged."""
+        (start, stop), whole, charged = span, bill.total, tab.amount
+        if tab.seconds and tab.currency != bill.currency:
+            charged = tariff.total(placed, start, start + tab.seconds)
+        due = in_month = max(0, whole - charged)
+        month = month_start(max(start, stop - 1))  # the run's own, not the clock's
         if start < month:
             in_month = min(due, tariff.total(placed, month, stop))
         for vm, amount in bill.amounts:
-            weight = amount / whole if whole else 0
-            sums = self._due[month, vm, owner]
-            sums[0] += due * weight
-            sums[1] += in_month * weight
+            share = amount / whole if whole else 0
+            labels = price_labels(vm, bill.currency) + owner
+            month_labels = (str(month), *labels)
+            self._added[figures.COST][labels] += due * share
+            self._added[figures.MONTHLY][month_labels] += in_month * share
         return charged + due
 
     def _tariff(self, starts: Iterable[int]) -> Tariff:
         """For runs that began at these times."""
         overloads = self._fleet.overloads(self._db, min(starts, default=self._now))
         return Tariff(self._cluster, self._rates, self._surveyed.sizes, self._rules, overloads)
-
-
-def _accrues(job: Job, placed: Placement) -> bool:
-    awaits_comment = placed.from_partition and (job.elapsed or 0) < COMMENT_DELAY_SECONDS
-    return is_billing(job) and not awaits_comment

@@ -81,6 +81,12 @@ def is_billing(job: Job) -> bool:
     return job.state == "running" and job.started is not None and not job.booting
 
 
+def is_accruing(job: Job, placed: Placement) -> bool:
+    """Whether a listed job may be charged already."""
+    awaits_comment = placed.from_partition and (job.elapsed or 0) < COMMENT_DELAY_SECONDS
+    return is_billing(job) and not awaits_comment
+
+
 def _described(job: Job) -> tuple[tuple[Host, ...], str]:
     """The job's nodes in its comment, and the reason if there are none."""
     try:

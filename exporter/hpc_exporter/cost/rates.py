@@ -92,7 +92,7 @@ class Rates(dict[Vm, Timeline | None]):
         for vm, timeline in self.items():
             before = self._settled.get(vm, ())
             if timeline and (not before or before[-1].until < moment):
-                prices.settle(db, vm, before, timeline.until(moment))
+                prices.settle(db, vm, timeline.until(moment))
 
     def _open_steps(self, vm: Vm) -> Iterator[RatePeriod]:
         if price := configured_rate(self.config, vm):

@@ -1,34 +1,38 @@
-"""What each run has been charged so far, and the finished runs that await their last charge."""
+"""What running jobs have been charged so far, and the runs that await their last charge."""
 
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec.structs import astuple
 
 from hpc_collectors.azure.vm import Vm
-from hpc_exporter.ledger.prices import vm_key, vm_of
+from hpc_collectors.records import Job, Listing
+from hpc_exporter.ledger import clock, runs
+from hpc_exporter.ledger.intact import Amount, any_rows, intact_rows
+from hpc_exporter.ledger.prices import VmKey, vm_key, vm_of
+from hpc_exporter.ledger.record import DamagedRecord, job_of
 from hpc_exporter.ledger.store import Database
 
-SETTLED_KEPT_SECONDS = 86400  # far longer than a queue listing is served
-_OPEN_KEPT_SECONDS = 35 * 86400
+_TABS_KEPT_SECONDS = 35 * 86400
 _WAITING_KEPT_SECONDS = 366 * 86400
+_TABS = "SELECT job, started, until, amount, seconds, currency FROM charges WHERE cluster = ?"
 
 
-class Charged(msgspec.Struct, frozen=True, gc=False):
-    """What has been charged for one job in a stretch of time.
+class Tab(msgspec.Struct, array_like=True, frozen=True, gc=False):
+    """What a job has been charged ahead of its run's end.
 
-    A run is matched by its job and its time, since no key holds on every scheduler: a rerun on PBS
-    keeps its submit time, and Slurm gives a resized job a new one.
+    It goes by job and time, since no key holds on every scheduler: a rerun on PBS keeps its submit
+    time, and Slurm gives a resized job a new one.
     """
 
     job: str  # its raw id
     started: int
     until: int
-    amount: float = 0  # once it is settled: what was charged beyond the run's cost
-    seconds: int = 0
-    currency: str = ""
-    settled: bool = False  # the run has ended, whatever a queue listing says
+    amount: Amount = 0
+    seconds: int = 0  # that the amount is for
+    currency: str = ""  # if it is not today's, the seconds stand for the amount
 
 
 class Part(msgspec.Struct, array_like=True, frozen=True, gc=False):
@@ -54,74 +58,84 @@ class FinishedRun(msgspec.Struct, array_like=True, gc=False):
     from_partition: bool = False
     cpus_guessed: bool = False
 
-    @property
-    def job(self) -> str:
-        return self.key.rpartition("/")[0]
-
-
-_decode_run = msgspec.json.Decoder(FinishedRun).decode
-
 
 class Charges(NamedTuple):
     cluster: str
 
-    def find(self, db: Database, job: str, started: int, until: int) -> Charged:
-        """What that job has been charged for a time that overlaps this one, if anything."""
-        row = db.execute(
-            "SELECT job, started, until, amount, seconds, currency, settled FROM charges"
-            " WHERE cluster = ? AND job = ? AND (started = ? OR started < ? AND until > ?)"
-            " ORDER BY started DESC",
-            (self.cluster, job, started, until, started),
-        ).fetchone()
-        return Charged(*row) if row else Charged(job, started, until)
+    def tabs(self, db: Database) -> dict[tuple[str, int], Tab]:
+        """By job and start: quicker than a `tab` for each. Only old releases left settled ones."""
+        found = intact_rows(db, Tab, f"{_TABS} AND settled = 0", self.cluster)
+        return {(tab.job, tab.started): tab for tab in found}
 
-    def open(self, db: Database) -> dict[str, Charged]:
-        """By job, its latest charge if that is not settled: quicker than a `find` for each."""
-        rows = db.execute(
-            "SELECT job, max(started), until, amount, seconds, currency, settled FROM charges"
-            " WHERE cluster = ? GROUP BY job HAVING NOT settled",
-            (self.cluster,),
-        )
-        return {row[0]: Charged(*row) for row in rows}
+    def tab(self, db: Database, job: str, started: int, until: int) -> Tab:
+        """The job's tab for a time that overlaps this one, or else an empty one."""
+        query = f"{_TABS} AND job = ? AND (started = ? OR started < ? AND until > ?)"
+        rows = any_rows(db, f"{query} ORDER BY started", self.cluster, job, started, until, started)
+        if not rows:
+            return Tab(job, started, until)
+        try:
+            return msgspec.convert(rows[-1], Tab)
+        except msgspec.ValidationError:  # by what is left of it, so that nothing is charged twice
+            _, since, last, _, seconds, _ = rows[-1]
+            last = last if isinstance(last, int) else until
+            seconds = seconds if isinstance(seconds, int) else last - started
+            return Tab(job, int(since), last, 0, seconds, "lost")
 
-    def save(self, db: Database, charges: Iterable[Charged], now: int) -> None:
+    def save(self, db: Database, tabs: Iterable[Tab], now: int) -> None:
+        updated = clock.stamp(db, now)
         db.executemany(
-            "INSERT OR REPLACE INTO charges VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            ((self.cluster, *astuple(charged), now) for charged in charges),
+            "INSERT OR REPLACE INTO charges VALUES (?, ?, ?, ?, ?, ?, ?, 0, ?)",
+            ((self.cluster, *astuple(tab), updated) for tab in tabs),
         )
+
+    def close(self, db: Database, tab: Tab) -> None:
+        query = "DELETE FROM charges WHERE cluster = ? AND job = ? AND started = ?"
+        db.execute(query, (self.cluster, tab.job, tab.started))
+
+    def finished_runs(self, db: Database, job: str) -> list[Job]:
+        """The stored runs with this raw id, in the order of their ends."""
+        query = "SELECT CAST(record AS BLOB) FROM runs WHERE cluster = ? AND run > ? AND run < ?"
+        found = []
+        for (record,) in db.execute(query, (self.cluster, f"{job}/", f"{job}0")):
+            with suppress(DamagedRecord):
+                found.append(job_of(record))
+        return sorted(found, key=lambda run: run.ended or 0)
+
+    def save_bills(self, db: Database, bills: Mapping[str, bytes]) -> None:
+        query = "SELECT seq FROM runs WHERE cluster = ? AND run = ?"
+        for run, bill in bills.items():
+            if row := db.execute(query, (self.cluster, run)).fetchone():
+                with suppress(DamagedRecord):
+                    runs.save_bills(db, {row[0]: bill})
 
     def add_waiting(self, db: Database, vm: Vm, run: FinishedRun) -> None:
         row = (self.cluster, vm_key(vm), run.ended, msgspec.json.encode(run))
         db.execute("INSERT INTO waiting_runs VALUES (?, ?, ?, ?)", row)
 
-    def waiting_vms(self, db: Database) -> list[Vm]:
-        """Hops from one VM to the next in the index, however many runs wait."""
-        query = "SELECT min(vm) FROM waiting_runs WHERE cluster = ? AND vm > ?"
-        vms, key = [], ""
-        while key := db.execute(query, (self.cluster, key)).fetchone()[0]:
-            vms.append(vm_of(key))
-        return vms
+    def waiting(self, db: Database, since: int = 0) -> dict[Vm, int]:
+        """Each VM that runs wait for, with how many of them ended at `since` or later."""
+        query = "SELECT vm, sum(ended >= ?) FROM waiting_runs WHERE cluster = ? GROUP BY vm"
+        rows = intact_rows(db, tuple[VmKey, int], query, since, self.cluster)
+        return {vm_of(key): count for key, count in rows}
 
-    def count_waiting(self, db: Database, vm: Vm, since: int) -> int:
-        query = "SELECT count(*) FROM waiting_runs WHERE cluster = ? AND vm = ? AND ended >= ?"
-        return int(db.execute(query, (self.cluster, vm_key(vm), since)).fetchone()[0])
-
-    def take_waiting(self, db: Database, vm: Vm, limit: int) -> list[FinishedRun]:
-        query = "SELECT rowid, run FROM waiting_runs WHERE cluster = ? AND vm = ? LIMIT ?"
-        rows = db.execute(query, (self.cluster, vm_key(vm), limit)).fetchall()
+    def take_waiting(
+        self, db: Database, vm: Vm, limit: int, problems: Listing[Any]
+    ) -> list[FinishedRun]:
+        query = "SELECT rowid, CAST(run AS BLOB) FROM waiting_runs WHERE cluster = ? AND vm = ?"
+        rows = db.execute(f"{query} LIMIT ?", (self.cluster, vm_key(vm), limit)).fetchall()
         db.executemany("DELETE FROM waiting_runs WHERE rowid = ?", (row[:1] for row in rows))
-        runs = [_decode_run(run) for _, run in rows]
-        for run in runs:
-            run.parts = run.parts or (Part(vm, run.vms, run.vms),)
-        return runs
+        taken = []
+        for _, stored in rows:
+            try:
+                run = msgspec.json.decode(stored, type=FinishedRun)
+                run.parts = run.parts or (Part(vm, run.vms, run.vms),)
+                taken.append(run)
+            except (ValueError, TypeError, msgspec.DecodeError) as error:
+                problems.skip("bad_value", f"a run that waited for its price: {error}")
+        return taken
 
     def prune(self, db: Database, now: int) -> None:
-        db.execute(
-            "DELETE FROM charges WHERE cluster = ?"
-            " AND updated < CASE WHEN settled THEN ? ELSE ? END",
-            (self.cluster, now - SETTLED_KEPT_SECONDS, now - _OPEN_KEPT_SECONDS),
-        )
-        db.execute(
-            "DELETE FROM waiting_runs WHERE cluster = ? AND ended < ?",
-            (self.cluster, now - _WAITING_KEPT_SECONDS),
-        )
+        query = "DELETE FROM charges WHERE cluster = ? AND updated < ?"
+        db.execute(query, (self.cluster, now - _TABS_KEPT_SECONDS))
+        query = "DELETE FROM waiting_runs WHERE cluster = ? AND ended < ?"
+        db.execute(query, (self.cluster, now - _WAITING_KEPT_SECONDS))

@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import msgspec
 
 from hpc_collectors.azure.vm import Host
 from hpc_exporter.config.azure import ShareRule
+from hpc_exporter.ledger.intact import any_rows, intact_rows, warn_of_damage
 from hpc_exporter.ledger.store import Database
 
 _OVERLOADS_KEPT_SECONDS = 2 * 366 * 86400
@@ -36,14 +37,20 @@ class RulePeriod(NamedTuple):
 
 
 _decode_sizes = msgspec.json.Decoder(list[SizePeriod]).decode
+_OverloadRow = tuple[str, int, int, Annotated[float, msgspec.Meta(ge=1)]]
 
 
 class Fleet(NamedTuple):
     cluster: str
 
     def sizes(self, db: Database) -> dict[str, list[SizePeriod]]:
-        rows = db.execute("SELECT node, sizes FROM node_sizes WHERE cluster = ?", self)
-        return {node: _decode_sizes(sizes) for node, sizes in rows}
+        query, found = "SELECT node, CAST(sizes AS BLOB) FROM node_sizes WHERE cluster = ?", {}
+        for node, sizes in intact_rows(db, tuple[str, bytes], query, *self):
+            try:
+                found[node] = _decode_sizes(sizes)
+            except (ValueError, msgspec.DecodeError):  # the node's next job shows its size again
+                warn_of_damage(f"the sizes of {node}")
+        return found
 
     def save_sizes(self, db: Database, histories: Mapping[str, Sequence[SizePeriod]]) -> None:
         db.executemany(
@@ -54,12 +61,10 @@ class Fleet(NamedTuple):
     def overloads(self, db: Database, since: int = 0) -> dict[str, list[Overload]]:
         """Each node's that lasted beyond `since`, in order."""
         found = defaultdict(list)
-        for node, start, stop, load in db.execute(
-            "SELECT node, start, stop, load FROM overloads"
-            " WHERE cluster = ? AND stop > ? ORDER BY stop",
-            (self.cluster, since),
-        ):
-            found[node].append(Overload(start=start, stop=stop, load=load))
+        query = "SELECT node, start, stop, load FROM overloads WHERE cluster = ? AND stop > ?"
+        rows = intact_rows(db, _OverloadRow, f"{query} ORDER BY stop", self.cluster, since)
+        for node, start, stop, load in rows:
+            found[node].append(Overload(start, stop, load))
         return dict(found)
 
     def save_overloads(
@@ -67,7 +72,7 @@ class Fleet(NamedTuple):
     ) -> None:
         """In place of those of the same nodes that lasted beyond `since`."""
         query = "SELECT stop, node FROM overloads WHERE cluster = ? AND stop > ?"
-        old = db.execute(query, (self.cluster, since)).fetchall()
+        old = any_rows(db, query, self.cluster, since)
         db.executemany(
             "DELETE FROM overloads WHERE cluster = ? AND stop = ? AND node = ?",
             ((self.cluster, stop, node) for stop, node in old if node in overloads),
@@ -84,11 +89,10 @@ class Fleet(NamedTuple):
     def rules(self, db: Database) -> list[RulePeriod]:
         """What was charged before any rule was stored, was charged by CPUs."""
         query = "SELECT until, rule FROM share_rules WHERE cluster = ? ORDER BY until"
-        if stored := [RulePeriod(until, rule) for until, rule in db.execute(query, self)]:
+        if stored := intact_rows(db, RulePeriod, query, *self):
             return stored
-        query = "SELECT max(until) FROM charged_rates WHERE cluster = ?"
-        (charged_to,) = db.execute(query, self).fetchone()
-        return [RulePeriod(charged_to, "cpus")] if charged_to else []
+        query = "SELECT max(until), 'cpus' FROM charged_rates WHERE cluster = ? GROUP BY cluster"
+        return intact_rows(db, RulePeriod, query, *self)
 
     def settle_rule(self, db: Database, rule: ShareRule, now: int) -> list[RulePeriod]:
         """Fixes the rule up to now, so that no later config changes what is charged."""
@@ -103,8 +107,8 @@ class Fleet(NamedTuple):
 
     def last_look(self, db: Database) -> int | None:
         """When the idle VMs were last counted."""
-        row = db.execute("SELECT counted FROM idle_marks WHERE cluster = ?", self).fetchone()
-        return int(row[0]) if row else None
+        query = "SELECT counted FROM idle_marks WHERE cluster = ?"
+        return next((counted for (counted,) in intact_rows(db, tuple[int], query, *self)), None)
 
     def note_look(self, db: Database, now: int) -> None:
         db.execute("INSERT OR REPLACE INTO idle_marks VALUES (?, ?)", (self.cluster, now))

@@ -2,11 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
+
+from msgspec import Meta
 
 from hpc_collectors.azure.prices import Price
 from hpc_collectors.azure.vm import Vm
+from hpc_exporter.ledger.intact import Amount, intact_rows
 from hpc_exporter.ledger.store import Database
+
+VmKey = Annotated[str, Meta(pattern=r"^\w[\w .-]*/\w[\w .-]*/(spot|regular)\Z")]
+_Row = tuple[VmKey, int, int, Amount, str, str, str]  # of both tables
 
 
 class Sighting(NamedTuple):
@@ -41,12 +47,8 @@ class StoredPrices(NamedTuple):
 
     def sightings(self, db: Database) -> dict[Vm, list[Sighting]]:
         found = defaultdict(list)
-        for key, since, seen, *price in db.execute(
-            "SELECT vm, since, seen, per_hour, meter, meter_id, category FROM list_prices"
-            " WHERE cluster = ? AND currency = ? ORDER BY vm, since",
-            self,
-        ):
-            found[vm_of(key)].append(Sighting(vm_of(key), since, seen, Price(*price)))
+        for vm, since, seen, price in self._read(db, "list_prices", "since, seen"):
+            found[vm].append(Sighting(vm, since, seen, price))
         return dict(found)
 
     def add_sightings(self, db: Database, sightings: Iterable[Sighting]) -> None:
@@ -59,23 +61,21 @@ class StoredPrices(NamedTuple):
 
     def settled(self, db: Database) -> dict[Vm, list[RatePeriod]]:
         found = defaultdict(list)
-        for key, until, backdated, *price in db.execute(
-            "SELECT vm, until, backdated, per_hour, meter, meter_id, category FROM charged_rates"
-            " WHERE cluster = ? AND currency = ? ORDER BY vm, step",
-            self,
-        ):
-            found[vm_of(key)].append(RatePeriod(until, Price(*price), bool(backdated)))
+        for vm, until, backdated, price in self._read(db, "charged_rates", "until, backdated"):
+            found[vm].append(RatePeriod(until, price, bool(backdated)))
         return dict(found)
 
-    def settle(
-        self, db: Database, vm: Vm, before: Sequence[RatePeriod], steps: Sequence[RatePeriod]
-    ) -> None:
-        """`steps` continue `before`, whose last step they may have made longer."""
+    def settle(self, db: Database, vm: Vm, steps: Sequence[RatePeriod]) -> None:
+        """In place of the VM's steps so far, which they continue."""
+        key = (*self, vm_key(vm))
+        db.execute("DELETE FROM charged_rates WHERE cluster = ? AND currency = ? AND vm = ?", key)
         db.executemany(
-            "INSERT OR REPLACE INTO charged_rates VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            (
-                (*self, vm_key(vm), number, step.until, step.backdated, *step.price)
-                for number, step in enumerate(steps)
-                if number >= len(before) - 1
-            ),
+            "INSERT INTO charged_rates VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            ((*key, n, step.until, step.backdated, *step.price) for n, step in enumerate(steps)),
         )
+
+    def _read(self, db: Database, table: str, columns: str) -> list[tuple[Vm, int, int, Price]]:
+        query = f"""SELECT vm, {columns}, per_hour, meter, meter_id, category FROM {table}
+            WHERE cluster = ? AND currency = ? ORDER BY vm, {columns}"""
+        rows = intact_rows(db, _Row, query, *self)
+        return [(vm_of(row[0]), row[1], row[2], Price(*row[3:])) for row in rows]

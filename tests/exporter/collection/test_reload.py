@@ -123,7 +123,8 @@ def test_charges_are_pruned_without_history(site):
     site.restart(azure=AZURE, collectors={"history": False})
     assert shown(site) == (None, 100, 100)
     site.active = []
-    site.poll(after=36 * DAY)
+    for _ in range(38):
+        site.poll(after=DAY)
     with closing(sqlite3.connect(site.ledger.path)) as db:
         assert db.execute("SELECT * FROM charges").fetchall() == []
 

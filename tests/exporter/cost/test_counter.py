@@ -1,5 +1,7 @@
 """The cost counters on a real ledger, with a clock that the test moves. A VM has 2 CPUs."""
 
+from itertools import cycle
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -11,9 +13,12 @@ from hpc_collectors.records import Job
 from hpc_exporter.config.azure import Azure, PartitionVm, Rate
 from hpc_exporter.cost import counter
 from hpc_exporter.cost.figures import COST, MEASURED, WASTED
+from hpc_exporter.ledger import runs
+from hpc_exporter.ledger.fleet import Fleet
 from hpc_exporter.ledger.prices import Sighting, StoredPrices
 from tests.support import history
 from tests.support.azure import F2, F2_SPOT, comment
+from tests.support.cost import prices_for
 
 HOUR, DAY = 3600, 86400
 FEBRUARY = 1_801_440_000  # 2027-02-01 UTC
@@ -123,6 +128,13 @@ def test_what_a_resized_job_was_charged_ahead_goes_to_its_next_size(site):
     assert site.step(T + 3 * HOUR, finished=[ended(2 * HOUR, T + HOUR)]) == 18
 
 
+def test_a_resized_job_is_charged_at_its_new_size_while_it_runs(site):
+    first = replace(ended(HOUR, cpus=4), state="unknown")
+    assert site.step(T + 2 * HOUR, [running(2 * HOUR)], [first]) == 12 + 6
+    assert site.step(T + 3 * HOUR, [running(3 * HOUR)]) == 12 + 12
+    assert site.step(T + 4 * HOUR, finished=[ended(3 * HOUR, T + HOUR)]) == 12 + 18
+
+
 def test_a_resized_job_pays_for_each_size_once(site):
     first, second = ended(HOUR, cpus=4), ended(2 * HOUR, T + HOUR)
     assert site.step(T + 3 * HOUR, finished=[first, second]) == 12 + 2 * 6
@@ -185,6 +197,77 @@ def test_a_clock_that_is_set_back_charges_nothing_twice(site):
     site.step(T + 2 * HOUR, [running(2 * HOUR)])
     assert site.step(T + HOUR, [running(HOUR)]) == 12
     assert site.step(T + 3 * HOUR, finished=[ended(3 * HOUR)]) == 18
+
+
+@pytest.mark.parametrize("off_by", [-400 * DAY, -3 * DAY, 3 * DAY])
+def test_one_poll_with_a_wrong_clock_changes_no_charge(site, off_by):
+    """squeue takes a job's age from the same clock. Jobs 1 and 2 share a VM, and 3 has no price."""
+
+    def pair(elapsed):
+        return [running(elapsed, T, job, hosts=("c1-htc-1",)) for job in "12"]
+
+    unpriced = ended(HOUR, raw_id="3", admin_comment=comment(F2_SPOT))
+    assert site.step(T + HOUR, pair(HOUR), [unpriced]) == approx(6)
+    assert site.step(T + HOUR + off_by, pair(max(0, HOUR + off_by))) == approx(6)
+    site.azure = at_rate(2)
+    site.see_price(T, 100, F2_SPOT)
+    assert site.step(T + 2 * HOUR, pair(2 * HOUR)) == approx(6 + 2 + 100)
+    both = [replace(job, state="completed", ended=T + 2 * HOUR) for job in pair(2 * HOUR)]
+    alone = ended(HOUR, T + 2 * HOUR, raw_id="4", hosts=("c1-htc-1",))
+    assert site.step(T + 3 * HOUR, finished=[*both, alone]) == approx(108 + 2)
+    assert site.month_to_date == approx(110)
+
+
+@pytest.mark.parametrize("witness", [[], [running(0, T + 3 * DAY, "2")]])
+def test_after_a_long_stop_running_jobs_are_charged_once_the_clock_is_confirmed(site, witness):
+    site.step(T + HOUR, [running(HOUR)])
+    assert site.step(T + 3 * DAY, [running(3 * DAY), *witness]) == (6 * 72 if witness else 6)
+    assert site.step(T + 3 * DAY + HOUR, [running(3 * DAY + HOUR)]) == 6 * 73
+
+
+@pytest.mark.parametrize(
+    ("table", "columns", "lost"),
+    [
+        ("charges", "amount seconds currency until settled updated", 0),
+        ("list_prices", "vm seen per_hour meter", 0),
+        ("charged_rates", "vm until per_hour backdated", 0),
+        ("node_sizes", "sizes", 0),
+        ("overloads", "start load", -4.5),  # 45 minutes of sharing are forgotten
+        ("share_rules", "until rule", 0),
+        ("idle_marks", "counted", 0),
+        ("waiting_runs", "vm run", 100),
+    ],
+)
+def test_a_damaged_row_costs_only_itself(tmp_path, table, columns, lost):
+    def pair(elapsed):
+        return [running(elapsed, T, job, hosts=("c1-htc-1",)) for job in "12"]
+
+    site = Site(tmp_path, at_rate(6))
+    site.see_price(T, 7)
+    site.step(T + HOUR, pair(HOUR), [ended(HOUR, raw_id="3", admin_comment=comment(F2_SPOT))])
+    site.see_price(T, 100, F2_SPOT)
+    with site.ledger.transaction() as db:
+        Fleet("c").note_look(db, T + HOUR)
+    whole = site.ledger.path.read_bytes()
+    for column, damage in zip(columns.split(), cycle(["CAST(x'ff5b' AS TEXT)", "'['", "x'00'"])):
+        site.ledger.path.write_bytes(whole)
+        with site.ledger.transaction() as db:
+            which = "WHERE per_hour = 7" if table == "list_prices" else ""
+            assert db.execute(f"UPDATE {table} SET {column} = {damage} {which}").rowcount
+        assert site.step(T + 2 * HOUR, pair(2 * HOUR)) == approx(112 - lost), column
+
+
+def test_a_runs_bill_outlives_the_config_that_sized_it(site):
+    def sized(cpus):
+        return at_rate(6, partitions={"htc": PartitionVm(region=F2.region, sku=F2.sku, cpus=cpus)})
+
+    site.azure = sized(2)
+    assert site.step(T + HOUR, finished=[ended(HOUR, admin_comment="")]) == 6
+    (stored,) = runs.of_job(site.ledger, "c", "1")
+    tariff = prices_for(sized(8), site.ledger).tariff
+    assert tariff.cost(stored, (T, T + DAY)).amount == 6
+    assert tariff.cost(stored, (T, T + HOUR // 3)).amount == approx(2)
+    assert tariff.cost(replace(stored, bill=b""), (T, T + DAY)).amount == 1.5
 
 
 @pytest.mark.parametrize("watched_in_january", [False, True])

@@ -1,0 +1,48 @@
+"""Reads a table so that a damaged row costs only itself."""
+
+import logging
+import sys
+from contextlib import suppress
+from functools import lru_cache
+from typing import Annotated, Any
+
+import msgspec
+
+from hpc_exporter.ledger.store import Database
+
+log = logging.getLogger(__name__)
+
+Amount = Annotated[float, msgspec.Meta(ge=0, le=sys.float_info.max)]
+
+
+def intact_rows(db: Database, kind: Any, query: str, *values: object) -> list[Any]:
+    """The rows of the answer that have the types of `kind`."""
+    rows, intact = any_rows(db, query, *values), []
+    with suppress(msgspec.ValidationError):
+        return msgspec.convert(rows, list[kind])
+    for row in rows:
+        try:
+            intact.append(msgspec.convert(row, kind))
+        except msgspec.ValidationError:
+            warn_of_damage(repr(row))
+    return intact
+
+
+def any_rows(db: Database, query: str, *values: object) -> list[Any]:
+    before, db.text_factory = db.text_factory, _text_or_bytes
+    try:
+        return db.execute(query, values).fetchall()
+    finally:
+        db.text_factory = before
+
+
+def _text_or_bytes(stored: bytes) -> str | bytes:
+    try:
+        return stored.decode()
+    except UnicodeError:
+        return stored
+
+
+@lru_cache(maxsize=1024)  # each once, and not in every cycle
+def warn_of_damage(row: str) -> None:
+    log.warning("skipping a damaged row of the ledger: %.200s", row)
