@@ -9,7 +9,7 @@ from hpc_exporter.outputs.mail_transport import MailError, transport
 
 @pytest.mark.parametrize(
     ("saved", "password", "warnings"),
-    [("\ufeff\r\ns3 cret\r\n\r\n", "s3 cret", 0), ("s3cret \n", "s3cret ", 1), ("a\nb", "a\nb", 1)],
+    [("\ufeff\r\ns3 cret\r\n \r\n", "s3 cret", 0), ("s3cret \n", "s3cret ", 1)],
 )
 def test_spaces_that_are_kept_are_named(tmp_path, monkeypatch, caplog, saved, password, warnings):
     monkeypatch.setenv("HOME", str(tmp_path))
@@ -20,7 +20,12 @@ def test_spaces_that_are_kept_are_named(tmp_path, monkeypatch, caplog, saved, pa
 
 @pytest.mark.parametrize(
     ("saved", "cause"),
-    [(b"\n", "one line"), ("s3cret".encode("utf-16"), "not UTF-8"), ("s3crét".encode(), "ASCII")],
+    [
+        (b"\n", "one line"),
+        (b"a\ns3", "one line"),
+        ("s3cret".encode("utf-16"), "not UTF-8"),
+        ("s3crét".encode(), "ASCII"),
+    ],
 )
 def test_a_mail_password_of_no_use_is_named_and_never_quoted(tmp_path, saved, cause):
     (path := tmp_path / "secret").write_bytes(saved)
