@@ -1,6 +1,7 @@
 """Validates the config, runs each collector once, and says how to fix what does not work.
 
 It stores nothing. Run it as the daemon's user, since what a scheduler shows depends on who asks.
+Give it the daemon's --web.config.file, if there is one.
 """
 
 import argparse
@@ -9,19 +10,22 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from hpc_collectors.errors import CannotStart, CollectionError, TimedOut, TooMuch, Unreadable
 from hpc_collectors.records import Advice, Listing
+from hpc_exporter.cli import serve
 from hpc_exporter.cli.check_gpus import gpu_sources
 from hpc_exporter.cli.report import add_cluster_and_json
 from hpc_exporter.cli.session import Session, collect_once
 from hpc_exporter.collection.cluster import Cluster
 from hpc_exporter.collection.collected import COLLECTORS
 from hpc_exporter.config.load import doubts_log
+from hpc_exporter.config.schema import DROPPABLE_LABELS
+from hpc_exporter.config.strict_yaml import ConfigError
 from hpc_exporter.cost.advice import cost_advice
 from hpc_exporter.ledger.store import Ledger
 from hpc_exporter.metrics.census import Census
@@ -29,6 +33,7 @@ from hpc_exporter.metrics.exposition import Exposition
 from hpc_exporter.render.data import print_json
 from hpc_exporter.render.text import count_text, printable, wrapped
 from hpc_exporter.view.snapshot import Snapshot, records
+from hpc_exporter.web.guard import Guard
 
 _NARROWEST_TEXT = 40  # columns
 # The first that fits.
@@ -52,6 +57,7 @@ class Item(NamedTuple):
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_cluster_and_json(parser)
+    serve.add_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -63,6 +69,12 @@ def run(args: argparse.Namespace) -> int:
     items = [Item(None, "config", "ok", str(source))]
     items += (Item(None, "config", "warning", doubt) for doubt in session.config.doubts)
     items.append(_state(session.ledger))
+    try:
+        is_open = Guard(args.web_config_file).admits_anyone
+    except ConfigError as error:
+        fix = "mend it, or --web.config.file; the daemon's user must be able to read it"
+        items.append(Item(None, "web config", "failed", str(error), fix))
+        is_open = False  # since the daemon would not start
     with tempfile.TemporaryDirectory(prefix="hpc-exporter-check-") as scratch:
         clusters = session.clusters(Ledger(Path(scratch)))
         snapshots = collect_once(clusters, catch_up_seconds=0)
@@ -76,11 +88,13 @@ def run(args: argparse.Namespace) -> int:
                 items += (Item(cluster.name, "settings", "warning", *a) for a in _advice(cluster))
                 sources = gpu_sources(snapshot, cluster.scheduler())
                 items += (Item(cluster.name, "gpus", *found) for found in sources)
+                if is_open and not session.config.drop_labels.issuperset(DROPPABLE_LABELS):
+                    items += _open_port(cluster, args.listen or session.config.listen)
         items += (Item(cluster.name, "azure", "warning", *a) for a in _cost_advice(snapshot))
     if args.json:
         print_json([item._asdict() for item in items])
     else:
-        _print(items)
+        print_items(items)
     return int(any(item.status == "failed" for item in items))
 
 
@@ -111,13 +125,27 @@ def _series(exposition: Exposition, snapshot: Snapshot) -> Item:
 def _advice(cluster: Cluster) -> Iterator[Advice]:
     scheduler = cluster.scheduler()
     yield from scheduler.advice()
-    if "history" in cluster.collectors and (kept := scheduler.history_kept()) is not None:
+    if "history" in cluster.collectors and (kept := scheduler.history_lifetime()) is not None:
         poll = cluster.interval("history")
         if kept < poll + cluster.config.timeout:
             yield Advice(
                 f"ended jobs are kept for {kept} s and read every {poll:g} s, so some are missed",
                 "have the scheduler keep them for some hours, or shorten `interval`",
             )
+
+
+def _open_port(cluster: Cluster, address: str) -> Iterator[Item]:
+    """On 127.0.0.1 too, since users log in to a head node."""
+    if setting := cluster.scheduler().privacy_setting():
+        detail = (
+            f"{setting} hides users from each other, but anyone who can reach {address},"
+            " such as any local user, sees their names and jobs there without a password"
+        )
+        fix = (
+            "ask for a password or a client certificate with --web.config.file, and give `check`"
+            " that option too; or set `drop_labels: [user, account]`"
+        )
+        yield Item(cluster.name, "privacy", "warning", detail, fix)
 
 
 def _cost_advice(snapshot: Snapshot) -> Iterator[Advice]:
@@ -156,7 +184,7 @@ def fix_for(collector: str, error_type: type[Exception] | None) -> str | None:
     return next(fix for kind, fix in _FIXES if issubclass(error_type, kind))
 
 
-def _print(items: list[Item]) -> None:
+def print_items(items: Iterable[Item]) -> None:
     cluster = None
     for item in items:
         if item.cluster != cluster:

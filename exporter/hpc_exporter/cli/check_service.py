@@ -17,8 +17,6 @@ from hpc_exporter import service_unit
 from hpc_exporter.cli import check, serve
 from hpc_exporter.cli.session import Session
 from hpc_exporter.config.strict_yaml import ConfigError
-from hpc_exporter.render.text import printable
-from hpc_exporter.web.guard import Guard
 from hpc_exporter.web.server import WebServer
 
 _ENVIRONMENT_FILE = "/etc/hpc-exporter/environment"
@@ -48,7 +46,7 @@ def run(args: argparse.Namespace) -> int:
     for failure in failures:
         _print_failure("service", *failure)
     if not failures:
-        _print_line("ok", "service", "it is running")
+        check.print_items([check.Item(None, "service", "ok", "it is running")])
     print(report, end="")
     return int(bool(failures) or not passed)
 
@@ -80,11 +78,6 @@ def _check_from_inside(args: argparse.Namespace) -> int:
         _print_failure("scheduler", str(error), f"{fix}, and SLURM_CONF if you use it")
         return 1
     failures = list(_state_failures(config.state_folder))
-    try:
-        Guard(args.web_config_file)
-    except (ConfigError, CollectionError) as error:
-        fix = f"mend it, or ARGS in {_ENVIRONMENT_FILE}; the service's user must be able to read it"
-        failures.append(("web config", str(error), fix))
     if args.in_place_of_serve == "down":  # otherwise the service itself has the port
         try:
             WebServer(args.listen or config.listen, _never_asked, None).server_close()
@@ -114,9 +107,4 @@ def _state_failures(folder: Path) -> Iterator[tuple[str, str, str]]:
 
 
 def _print_failure(name: str, detail: str, fix: str) -> None:
-    _print_line("failed", name, detail)
-    _print_line("", "fix:", fix)
-
-
-def _print_line(status: str, name: str, detail: str) -> None:
-    print(f"  {status:<8} {name:<14} {printable(detail)}")
+    check.print_items([check.Item(None, name, "failed", detail, fix)])

@@ -35,6 +35,10 @@ class Guard:
             if not self._safeguards:
                 log.warning("%s turns on neither TLS nor passwords", file)
 
+    @property
+    def admits_anyone(self) -> bool:
+        return self._safeguards.isdisjoint({"passwords", "client certificates"})
+
     def follow(self, stopped: threading.Event) -> None:
         while not stopped.wait(_LOOK_EVERY_SECONDS):
             self.refresh()

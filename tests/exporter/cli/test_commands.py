@@ -93,10 +93,34 @@ def test_check_names_what_fails_and_what_is_hidden(program, replay, lab):
     assert not program.state.exists()
 
 
+@pytest.mark.parametrize(
+    ("hidden", "dropped", "web", "status"),
+    [
+        ("jobs", ["user"], None, {"privacy": "warning"}),
+        ("jobs", [], "basic_auth_users:", {"privacy": "warning"}),
+        ("jobs", [], f"basic_auth_users: {{ann: $2y$04${'.' * 53}}}", {}),
+        ("jobs", [], "basic_auth_users: {ann: secret}", {"web config": "failed"}),
+        ("jobs", ["user", "account"], None, {}),
+        ("none", [], None, {}),
+    ],
+)
+def test_check_warns_of_a_port_that_shows_what_slurm_hides(
+    program, replay, hidden, dropped, web, status
+):
+    program.configure(replay_lab(replay), drop_labels=dropped)
+    config = (CAPTURES / "scontrol-config.txt").read_text()
+    replay.add("scontrol", config.replace("= none", f"= {hidden}"), when="show config")
+    (program.folder / "web.yml").write_text(web or "")
+    done = program.run("check", "--json", *(["--web.config.file", "web.yml"] if web else []))
+    items = [item for item in json.loads(done.stdout) if item["name"] in ("privacy", "web config")]
+    assert {item["name"]: item["status"] for item in items} == status
+    assert ("PrivateData in slurm.conf hides users" in done.stdout) == ("privacy" in status)
+
+
 def test_check_keeps_its_columns_on_a_terminal(monkeypatch, capsys):
     monkeypatch.setenv("COLUMNS", "80")
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
-    check._print([check.Item(None, "queue", "failed", "word " * 12, "mend it")])
+    check.print_items([check.Item(None, "queue", "failed", "word " * 12, "mend it")])
     assert capsys.readouterr().out.splitlines() == [
         "  failed   queue         " + " word" * 11,
         " " * 26 + "word",
