@@ -5,7 +5,7 @@ import os
 import sys
 import syslog
 from contextlib import suppress
-from typing import TextIO
+from typing import Any, TextIO
 
 from hpc_exporter.render.text import printable
 
@@ -62,6 +62,11 @@ def start_logging(level: str) -> None:
 class _OneLineFormatter(logging.Formatter):
     def formatMessage(self, record: logging.LogRecord) -> str:
         return printable(super().formatMessage(record))
+
+    def formatException(self, ei: Any) -> str:
+        """A traceback keeps its lines, but its message, which may quote a name, starts none."""
+        text = super().formatException(ei).replace(str(ei[1]), printable(str(ei[1])))
+        return "\n".join(map(printable, text.split("\n")))
 
 
 class _JournalFormatter(_OneLineFormatter):

@@ -16,6 +16,7 @@ from prometheus_client.utils import floatToGoString
 from hpc_exporter.ledger.totals import Labels
 from hpc_exporter.metrics.compressed import Piece
 from hpc_exporter.metrics.family import Family, Samples
+from hpc_exporter.metrics.shaping import label_text
 
 _SERIES_PER_BLOCK = 400
 
@@ -34,7 +35,7 @@ class Series:
     def __init__(self, family: Family, cluster: str, labels: Labels) -> None:
         self.labels = labels
         self._family = family
-        self._cluster = cluster
+        self._cluster = label_text(cluster)
         self._header_length = len(header(family))
         self._blocks: list[_Block] = []
 

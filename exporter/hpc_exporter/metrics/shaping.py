@@ -1,12 +1,32 @@
-"""What happens to built samples before they are shown: dropped labels, limits, new series."""
+"""What happens to built samples before they are shown: dropped labels, odd names, new series."""
 
 import math
+import re
 from collections.abc import Collection
 from itertools import chain
 
 from hpc_exporter import limits
 from hpc_exporter.ledger.totals import Labels
 from hpc_exporter.metrics.family import Built, Family, Group, Samples, sums
+from hpc_exporter.render.text import printable
+
+_ESCAPE = re.compile(r"[\t\n\r]|\\(?=(x[0-9a-f]{2}|u[0-9a-f]{4}|U00(?:0[0-9a-f]|10)[0-9a-f]{4}))")
+
+
+def label_text(name: str) -> str:
+    """`printable`, in a way that keeps two names apart.
+
+    A backslash is spelt out only where it would pass for ours, and a tab is \\x09, so that a name
+    such as SITE\\tom stays as it is.
+    """
+    return printable(_ESCAPE.sub(_unmistakable, name))
+
+
+def _unmistakable(match: re.Match[str]) -> str:
+    code = match[1]
+    if code and code != "x5c" and label_text(chr(int(code[1:], 16))) != f"\\{code}":
+        return match[0]
+    return f"\\x{ord(match[0]):02x}"
 
 
 def shown_labels(family: Family, dropped: Collection[str]) -> Labels:
@@ -20,7 +40,7 @@ def shape(group: Group, built: Built, dropped: Collection[str]) -> Built:
             above, below = (shaped[part] for part in family.ratio_of)
             shaped[family] = {key: above[key] / total for key, total in below.items() if total}
         else:
-            shaped[family] = _shortened(family, _summed(family, built.get(family, {}), dropped))
+            shaped[family] = _spelt(family, _summed(family, built.get(family, {}), dropped))
     return shaped
 
 
@@ -35,15 +55,21 @@ def _summed(family: Family, samples: Samples, dropped: Collection[str]) -> Sampl
     return summed
 
 
-def _shortened(family: Family, samples: Samples) -> Samples:
+def _spelt(family: Family, samples: Samples) -> Samples:
     """Series that differ only past the limit become one, never two of the same name."""
-    if max(map(len, chain.from_iterable(samples)), default=0) <= limits.MAX_LABEL_LENGTH:
+    most = limits.MAX_LABEL_LENGTH
+    odd = {
+        label: label_text(label)[:most]
+        for label in set(chain.from_iterable(samples))
+        if len(label) > most or "\\" in label or not label.isprintable()
+    }
+    if not odd:
         return samples
-    shortened = sums()
+    spelt = sums()
     for key, value in samples.items():
-        key = tuple(label[: limits.MAX_LABEL_LENGTH] for label in key)
-        shortened[key] = shortened[key] + value if family.summable else value
-    return shortened
+        key = tuple(map(odd.get, key, key))
+        spelt[key] = spelt[key] + value if family.summable else value
+    return spelt
 
 
 class NewSeries:

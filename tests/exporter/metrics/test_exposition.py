@@ -1,4 +1,5 @@
 import gzip
+import itertools
 import os
 import time
 import zlib
@@ -148,3 +149,15 @@ def test_any_names_keep_the_total_and_make_no_duplicate_series(prefix, names):
     shown = scrape(board_of(*(job(prefix + name, karma=1) for name in names)))
     assert shown.total("hpc_jobs") == len(names)
     assert max(len(value) for sample in shown.samples for value in sample.labels.values()) <= 256
+
+
+def test_names_are_spelt_out_and_stay_apart():
+    pieces = ["", *"\\\t\x1b\u202e\U000e0001t", "x09", "x1b", "x5c", "u202e", "U000e0001"]
+    names = set(map("".join, itertools.product(pieces, repeat=3)))
+    users = scrape(board_of(*map(job, names))).by("hpc_jobs", "user")
+    assert len(users) == len(names) and all(map(str.isprintable, users))
+
+
+@pytest.mark.parametrize("name", [r"SITE\tom", r"SITE\u0012345", r"SITE\xfeng", "Zoë 李"])
+def test_a_printable_name_is_its_own_label(name):
+    assert scrape(board_of(job(name))).by("hpc_jobs", "user") == {name: 1}
