@@ -3,6 +3,7 @@
 from hpc_collectors.policies import Limit
 from hpc_exporter.ledger.totals import Labels
 from hpc_exporter.metrics.family import Built, Family, Group
+from hpc_exporter.view.anonymity import shown_limits
 from hpc_exporter.view.snapshot import Snapshot, records
 
 _HOLDER = ("account", "user", "qos", "queue")
@@ -54,17 +55,15 @@ def _used_ratio(limit: Limit) -> float:
 
 
 def _limits(snapshot: Snapshot) -> Built:
-    dropped = snapshot.config.drop_labels.intersection(_HOLDER)
     used: dict[Labels, float] = {}
     budgets: dict[Labels, Limit] = {}
     # Of two limits with the same labels, the tighter one comes last and stays.
-    for limit in sorted(records(snapshot.limits), key=_used_ratio):
-        if not any(getattr(limit, label) for label in dropped):
-            holder = (limit.account, limit.user, limit.qos, limit.queue)
-            key, budget_key = (*holder, limit.name, limit.resource), (*holder, limit.resource)
-            used[key] = _used_ratio(limit)
-            if limit.is_budget:
-                budgets[budget_key] = limit
+    for limit in sorted(shown_limits(snapshot), key=_used_ratio):
+        holder = (limit.account, limit.user, limit.qos, limit.queue)
+        key, budget_key = (*holder, limit.name, limit.resource), (*holder, limit.resource)
+        used[key] = _used_ratio(limit)
+        if limit.is_budget:
+            budgets[budget_key] = limit
     return {
         USED: dict(sorted(used.items())),
         BUDGET: {key: budgets[key].value for key in sorted(budgets)},

@@ -2,6 +2,7 @@
 
 from hpc_collectors.records import Capacity
 from hpc_exporter.metrics.family import Built, Family, Group, sums
+from hpc_exporter.view.anonymity import withholder
 from hpc_exporter.view.snapshot import Snapshot, records
 
 STATE = Family(
@@ -43,15 +44,15 @@ def _jobs(snapshot: Snapshot) -> Built:
     if snapshot.queue is None:
         return {}
     candidates = dict.fromkeys(sorted(snapshot.known_queues), 0)
-    by_qos, by_type = sums(), sums()
+    by_qos, by_type, shown = sums(), sums(), withholder(snapshot)
     for job in snapshot.queue.records:
         if job.state == "pending":
             for queue in job.candidate_queues or (job.queue,):
                 candidates[queue] = candidates.get(queue, 0) + job.count
         if job.qos:
-            by_qos[job.qos, job.state] += job.count
+            by_qos[shown(job.qos), job.state] += job.count
         for kind in job.kinds:
-            by_type[kind, job.state] += job.count
+            by_type[shown(kind), job.state] += job.count
     return {
         CANDIDATES: {(queue,): count for queue, count in candidates.items()},
         QOS_JOBS: by_qos,

@@ -4,6 +4,7 @@ from hpc_collectors.policies import Reservation
 from hpc_exporter.analysis.demand import reserved_cpus
 from hpc_exporter.collection.collected import Collected
 from hpc_exporter.metrics.family import Built, Family, Group
+from hpc_exporter.view.anonymity import reservation_names
 from hpc_exporter.view.snapshot import Snapshot, records
 
 _BY_KIND = ("reservation", "kind")
@@ -35,7 +36,8 @@ def _active(snapshot: Collected) -> list[Reservation]:
 
 
 def _spans(snapshot: Snapshot) -> Built:
-    listed = {(r.name, r.kind): r for r in records(snapshot.reservations)}
+    names = snapshot.read(reservation_names)
+    listed = {(names[r.name], r.kind): r for r in records(snapshot.reservations)}
     return {
         START: {key: r.start for key, r in listed.items()},
         END: {key: r.end for key, r in listed.items() if r.end is not None},
@@ -44,9 +46,9 @@ def _spans(snapshot: Snapshot) -> Built:
 
 
 def _use(snapshot: Snapshot) -> Built:
-    active = snapshot.read(_active)
+    active, names = snapshot.read(_active), snapshot.read(reservation_names)
     use = reserved_cpus(active, snapshot.queue.records) if active and snapshot.queue else {}
-    return {CPUS: {(name, state): n for name, cpus in use.items() for state, n in cpus.items()}}
+    return {CPUS: {(names[r], state): n for r, cpus in use.items() for state, n in cpus.items()}}
 
 
 GROUPS = (

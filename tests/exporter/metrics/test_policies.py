@@ -136,6 +136,29 @@ def test_dropping_a_label_leaves_the_limits_that_do_not_have_it(dropped, spent):
     assert not any(label in sample.labels for sample in shown.samples for label in dropped)
 
 
+@pytest.mark.parametrize(("dropped", "hidden"), [("user", "carol.smith"), ("account", "genomics")])
+def test_a_dropped_name_comes_through_no_other_label(monkeypatch, dropped, hidden):
+    monkeypatch.setattr(time, "time", lambda: 100)
+    owner, qos = {"user": "carol.smith", "account": "genomics"}, f"long_{hidden.upper()}-2"
+    jobs = [
+        running("1", qos=qos, kinds=(hidden,), reservation=f"{hidden}_2", **owner),
+        running("2", qos="normal", kinds=("besteffort",)),
+    ]
+    booked = [
+        Reservation(name=name, kind="use", start=60, end=200, hosts=("n1",), cpus=40)
+        for name in (f"{hidden}_2", "zelda_1")
+    ]
+    limits = [budget(10, qos=qos), budget(20, qos="normal")]
+    config = {"drop_labels": frozenset([dropped])}
+    shown = scrape(board_of(config, queue=jobs, reservations=booked, limits=limits))
+    assert hidden not in shown.text.lower() and "zelda" not in shown.text
+    assert shown.by("hpc_qos_jobs", "qos") == {"(withheld)": 1, "normal": 1}
+    assert shown.by("hpc_budget_used_seconds", "qos") == {"normal": 20}
+    idle = shown.by("hpc_reservation_cpus", "reservation", state="idle")
+    assert idle == {"1970-01-01T00:01:00Z": 24, "1970-01-01T00:01:00Z#2": 40}
+    assert shown.by("hpc_reservation_nodes", "reservation") == dict.fromkeys(idle, 1)
+
+
 _NAMES = st.sampled_from(["", "a", "b"])
 
 

@@ -274,6 +274,12 @@ def test_no_names_under_drop_labels(dropped):
     assert "A reservation has no end Limits nearly reached QOS long 100% of" in text(published)
 
 
+def test_a_qos_that_is_called_after_a_dropped_name_is_not_shown():
+    board = troubled(drop_labels=frozenset(["account"]))
+    board.put("limits", Listing([Limit(name="GrpJobs", qos="genomics_long", value=1, used=1)]))
+    assert "genomics" not in render(publish(board))
+
+
 def test_rendered_once_for_each_publication():
     page, board = Page(), board_with([running("ann", 8)])
     published = publish(board)

@@ -8,6 +8,7 @@ from hpc_collectors.policies import Limit, QueueState
 from hpc_collectors.records import Node
 from hpc_exporter.analysis.demand import reserved_cpus, wanted_licenses
 from hpc_exporter.analysis.nodes import folded, grouped, in_trouble
+from hpc_exporter.view.anonymity import shown_limits
 from hpc_exporter.view.snapshot import Snapshot, records
 
 _NEARLY_SPENT = 0.9
@@ -113,7 +114,7 @@ class Notices:
     def _nearly_spent(self, is_budget: bool) -> list[Allowance]:
         allowances = (
             Allowance(_holder(limit), f"{limit.name} {limit.resource}", limit.used / limit.value)
-            for limit in records(self._snapshot.limits)
+            for limit in shown_limits(self._snapshot)
             if limit.is_budget == is_budget
             and limit.value  # a limit of 0 is a ban, and no news
             and limit.used / limit.value >= _NEARLY_SPENT
