@@ -2,6 +2,8 @@
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from hpc_exporter.metrics.exposition import Exposition
+
 
 class Scrape:
     def __init__(self, text):
@@ -9,6 +11,13 @@ class Scrape:
         self.samples = [s for f in text_string_to_metric_families(self.text) for s in f.samples]
         series = {(s.name, frozenset(s.labels.items())) for s in self.samples}
         assert len(series) == len(self.samples), "a series stands twice"
+
+    @classmethod
+    def of(cls, *snapshots, exposition=None):
+        """What /metrics gives for these clusters."""
+        exposition = exposition or Exposition()
+        exposition.update(snapshots)
+        return cls(exposition.body.plain)
 
     def select(self, name, /, **labels):
         return [s for s in self.samples if s.name == name and labels.items() <= s.labels.items()]

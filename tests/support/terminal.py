@@ -9,11 +9,11 @@ from tests.support.program import eventually
 
 
 class Terminal:
-    def __init__(self, argv, env, cwd=None, columns=120):
+    def __init__(self, argv, env, cwd=None, columns=120, lines=24):
         env = {name: value for name, value in env.items() if name not in ("COLUMNS", "LINES")}
         env = {"LC_ALL": "C.UTF-8"} | env | {"TERM": "xterm"}
-        self.screen = pyte.Screen(columns, 24)
-        self.child = pexpect.spawn(argv[0], argv[1:], env=env, cwd=cwd, dimensions=(24, columns))
+        self.screen = pyte.Screen(columns, lines)
+        self.child = pexpect.spawn(argv[0], argv[1:], env=env, cwd=cwd, dimensions=(lines, columns))
         self._stream = pyte.ByteStream(self.screen)
 
     def __enter__(self):

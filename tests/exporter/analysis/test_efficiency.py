@@ -13,8 +13,8 @@ from hpc_exporter.analysis.efficiency import (
 from hpc_exporter.config.load import load
 from hpc_exporter.config.schema import Config
 from hpc_exporter.config.waste import Queue
-from hpc_exporter.metrics.efficiency import GROUPS
 from tests.support.jobs import GIB, HOUR, running, snapshot_of
+from tests.support.scrape import Scrape
 
 GADI = Path(__file__).parents[3] / "deploy" / "examples" / "gadi.yml"
 
@@ -76,12 +76,12 @@ def test_sums_weigh_by_size_and_leave_out_unmeasured_jobs():
         running("2", cpus=99, cpu_used=0, memory=9 * GIB, memory_used=GIB),
         running("3", cpus=1000),
     )
-    built = {f.name: sum(s.values()) for f, s in GROUPS[0].build(snapshot).items()}
-    assert built["hpc_running_cpu_used_seconds"] / built["hpc_running_cpu_measured_seconds"] == 0.01
-    assert built["hpc_running_memory_used_bytes"] == 2 * GIB
-    assert built["hpc_running_memory_measured_bytes"] == 10 * GIB
-    assert built["hpc_unmeasured_jobs"] == 1
-    assert (built["hpc_service_units"], built["hpc_service_units_wasted"]) == (2200, 198)
+    total = Scrape.of(snapshot).total
+    assert total("hpc_user_cpu_efficiency_ratio") == 0.01
+    assert total("hpc_running_memory_used_bytes") == 2 * GIB
+    assert total("hpc_running_memory_measured_bytes") == 10 * GIB
+    assert total("hpc_unmeasured_jobs") == 1
+    assert (total("hpc_service_units"), total("hpc_service_units_wasted")) == (2200, 198)
 
 
 @pytest.mark.parametrize(
@@ -130,8 +130,8 @@ def test_gpu_waste_is_counted_apart_and_unknown_is_not_idle():
         running("4", cpus=1000),
         config=Config(max_job_series=1),
     )
-    built = {f.name: dict(s) for f, s in GROUPS[0].build(snapshot).items()}
-    seconds = [built[f"hpc_running_gpu_{part}_seconds"] for part in ("used", "measured", "wasted")]
-    assert seconds == [{("ann", "x11", "normal"): hours * HOUR} for hours in (1, 4, 3)]
-    assert built["hpc_job_gpu_efficiency_ratio"] == {("1", "ann", "normal"): 0.25}
-    assert built["hpc_unmeasured_gpu_jobs"] == {("normal",): 2}
+    by = Scrape.of(snapshot).by
+    for part, hours in (("used", 1), ("measured", 4), ("wasted", 3)):
+        assert by(f"hpc_running_gpu_{part}_seconds", "user") == {"ann": hours * HOUR}
+    assert by("hpc_job_gpu_efficiency_ratio", "job_id") == {"1": 0.25}
+    assert by("hpc_unmeasured_gpu_jobs", "queue") == {"normal": 2}

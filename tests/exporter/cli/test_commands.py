@@ -2,18 +2,17 @@
 
 import json
 import os
-import sys
 
 import pytest
 
 from hpc_collectors.http_client import Unreachable
 from hpc_collectors.slurm import squeue
 from hpc_exporter import __version__
-from hpc_exporter.cli import check
 from hpc_exporter.cli.check import fix_for
 from hpc_exporter.cli.main import COMMANDS
 from tests.support.scrape import Scrape
 from tests.support.slurm import CAPTURES, printed, replay_lab, replay_table
+from tests.support.terminal import Terminal
 
 RUNNING = dict.fromkeys(squeue.FIELDS, "N/A") | {
     "JobID": 1,
@@ -117,15 +116,12 @@ def test_check_warns_of_a_port_that_shows_what_slurm_hides(
     assert ("PrivateData in slurm.conf hides users" in done.stdout) == ("privacy" in status)
 
 
-def test_check_keeps_its_columns_on_a_terminal(monkeypatch, capsys):
-    monkeypatch.setenv("COLUMNS", "80")
-    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
-    check.print_items([check.Item(None, "queue", "failed", "word " * 12, "mend it")])
-    assert capsys.readouterr().out.splitlines() == [
-        "  failed   queue         " + " word" * 11,
-        " " * 26 + "word",
-        "           fix:           mend it",
-    ]
+def test_check_keeps_its_columns_on_a_terminal(program, replay, lab):
+    replay.add("sdiag", stderr="word " * 30, code=1)
+    with Terminal(program.argv("check"), program.environment(), columns=80, lines=60) as terminal:
+        lines = terminal.finish()[1].splitlines()
+    assert " " * 25 + " word" * 11 in lines
+    assert any(line.startswith("           fix:           see whether") for line in lines)
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,7 @@
 """The gauges that complete the counters of CPU and GPU time with jobs that have not ended."""
 
-from hpc_collectors.records import Job, Listing
-from hpc_exporter.collection.board import Board
-from hpc_exporter.config.schema import ClusterConfig, Config
-from hpc_exporter.metrics.exposition import Exposition
+from hpc_collectors.records import Job
+from tests.support.jobs import snapshot_of
 from tests.support.scrape import Scrape
 
 
@@ -21,9 +19,6 @@ def test_jobs_count_for_what_they_have_held_until_they_complete():
         job("unknown", "running", elapsed=None),
         job("waiting", "pending", elapsed=0),
     ]
-    board, exposition = Board(Config(), ClusterConfig("c", "slurm")), Exposition()
-    board.put("queue", Listing(jobs))
-    exposition.update([board.snapshot()])
-    shown = Scrape(exposition.body.plain)
+    shown = Scrape.of(snapshot_of(*jobs))
     assert shown.by("hpc_running_cpu_allocated_seconds", "account") == {"bio": 440}
     assert shown.by("hpc_running_gpu_allocated_seconds", "account") == {"bio": 200, "geo": 200}

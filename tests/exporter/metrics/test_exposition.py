@@ -36,9 +36,7 @@ def board_of(*jobs, **config):
 
 
 def scrape(*boards, exposition=None):
-    exposition = exposition or Exposition()
-    exposition.update([board.snapshot() for board in boards])
-    return Scrape(exposition.body.plain)
+    return Scrape.of(*(board.snapshot() for board in boards), exposition=exposition)
 
 
 def test_the_golden_scrape(replay, tmp_path, monkeypatch):

@@ -2,7 +2,6 @@ from hpc_collectors.records import Capacity, Job, Listing, Node, Share
 from hpc_exporter.analysis.users import use_by_user
 from hpc_exporter.collection.board import Board
 from hpc_exporter.config.schema import ClusterConfig, Config
-from hpc_exporter.metrics.exposition import Exposition
 from tests.support.scrape import Scrape
 
 SHARES = [
@@ -14,9 +13,7 @@ SHARES = [
 def scrape(collector, records, **config):
     board = Board(Config(**config), ClusterConfig("c", "slurm"))
     board.put(collector, Listing(records))
-    exposition = Exposition()
-    exposition.update([board.snapshot()])
-    return Scrape(exposition.body.plain)
+    return Scrape.of(board.snapshot())
 
 
 def test_powered_down_cpus_can_be_taken_out_of_the_total():

@@ -39,9 +39,7 @@ def board_of(config=None, **listings):
 
 
 def scrape(board, exposition=None):
-    exposition = exposition or Exposition()
-    exposition.update([board.snapshot()])
-    return Scrape(exposition.body.plain)
+    return Scrape.of(board.snapshot(), exposition=exposition)
 
 
 def test_a_node_has_series_for_what_is_known_of_it():

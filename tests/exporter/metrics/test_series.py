@@ -1,6 +1,7 @@
 """However series come, change and go, the lines are those that prometheus-client writes."""
 
 import gzip
+from unittest.mock import patch
 
 from hypothesis import given
 from hypothesis import strategies as st
@@ -18,8 +19,7 @@ VALUES = st.sampled_from([0, 1, True, -2.5, 0.1, 1_234_567, 1e21, float("inf")])
 @given(st.lists(st.dictionaries(st.tuples(NAMES, NAMES), VALUES, max_size=12), max_size=5))
 def test_the_bytes_are_prometheus_clients_own(cycles):
     shown = series.Series(FAMILY, "c", FAMILY.labels)
-    usual, series._SERIES_PER_BLOCK = series._SERIES_PER_BLOCK, 3
-    try:
+    with patch.object(series, "_SERIES_PER_BLOCK", 3):
         for samples in cycles:
             shown.update(samples)
             assert not shown.update(samples)
@@ -31,5 +31,3 @@ def test_the_bytes_are_prometheus_clients_own(cycles):
             body = Body.of([Piece.of(series.header(FAMILY)), *shown.pieces])
             assert len(shown) == len(samples)
             assert gzip.decompress(body.gzipped) == generate_latest(registry)
-    finally:
-        series._SERIES_PER_BLOCK = usual

@@ -6,16 +6,14 @@ from unittest.mock import patch
 import msgspec
 import pytest
 
-from hpc_collectors.records import Listing
-from hpc_collectors.spans import Span
 from hpc_exporter.config import values
 from hpc_exporter.config.mail import Mail
-from hpc_exporter.ledger import notices, progress, runs
+from hpc_exporter.ledger import notices, runs
 from hpc_exporter.ledger.notices import Notice
-from hpc_exporter.ledger.store import Ledger
 from hpc_exporter.outputs import mail_outbox
 from hpc_exporter.outputs.mail import send_new
 from hpc_exporter.outputs.mail_transport import MailError
+from tests.support import history
 from tests.support.jobs import HOUR, just_ended, running, view_of
 from tests.support.smtp import MailServer
 
@@ -26,15 +24,16 @@ IDLE_GPU = running("2", user="ben", gpus=(("", 2),), gpu_used=0)
 
 class Site:
     def __init__(self, server, folder):
-        self.server, self.ledger = server, Ledger(folder)
-        self.start = self.now = int(time.time())
+        self.server, self.cluster = server, history.Site(folder)
+        self.ledger = self.cluster.ledger
+        self.start = self.now = self.cluster.now = int(time.time())
+        self.cluster.restart(name="alpha", backfill=30 * DAY)
 
-    def store(self, *jobs, unread=()):
-        marks = progress.Progress.at(self.now)
-        marks.kept_from, marks.unread = self.start - 30 * DAY, list(unread)
-        with self.ledger.transaction() as db:
-            runs.add(db, "alpha", jobs, Listing())
-            progress.save(db, "alpha", marks)
+    def store(self, *jobs):
+        """Lets the collectors read all history, up to the last of these jobs."""
+        self.cluster.jobs += jobs
+        self.cluster.now = max([self.cluster.now, *(job.ended for job in jobs)])
+        self.cluster.once()
 
     def send(self, day, *jobs, **keys):
         """The letters that this sending brought."""
@@ -116,7 +115,9 @@ def test_finished_jobs_are_mailed_at_most_weekly_and_read_at_most_daily(site, mo
 def test_the_digest_names_who_wasted_most_once_a_week(site):
     keys = {"digest_to": "admins@example.org", "rules": []}
     jobs = short_jobs("ocean", user="cat", cpu_used=8 * HOUR)  # each wastes 24 of 32 CPU hours
-    site.store(*jobs, unread=[Span(site.now - DAY, site.now - 2 * HOUR)])
+    site.cluster.jobs += jobs
+    with site.cluster.clock():  # the backfill is yet to be read
+        site.cluster.cluster.collect_once(catch_up_seconds=0)
     assert not site.send(0, IDLE, IDLE_GPU, **keys)
     site.store()
     (letter,) = site.send(0, IDLE, IDLE_GPU, running("3", user="dan"), **keys)

@@ -4,13 +4,12 @@ import csv
 import io
 import json
 import statistics
-from datetime import timezone
 from html.parser import HTMLParser
 from itertools import pairwise
 from unittest.mock import patch
 
 import pytest
-from hypothesis import Phase, given, settings
+from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
@@ -21,8 +20,6 @@ from hpc_exporter.config.schema import ClusterConfig, UnitPrice
 from hpc_exporter.config.waste import Queue
 from hpc_exporter.ledger import capacity
 from hpc_exporter.ledger.capacity import Resources
-from hpc_exporter.reports.usage.sums import Figures, Sums
-from hpc_exporter.reports.usage.tally import Tally
 from tests.support import history, nqstat
 from tests.support.history import DAY, HOUR, NOW, Site, azure_at
 from tests.support.replay import FIXTURES
@@ -146,31 +143,29 @@ def test_a_day_on_which_the_clocks_change_has_25_hours(site, command):
     assert command.rows("cpu_hours", "--by", "day", *days) == ["24", "25", "24"]
 
 
-@settings(phases=[Phase.generate])
+@settings(phases=[Phase.generate], max_examples=10, suppress_health_check=list(HealthCheck))
 @given(
-    runs=st.lists(st.tuples(*[st.integers(0, 40)] * 4), max_size=8),
-    cuts=st.sets(st.integers(1, 99), max_size=4),
+    runs=st.lists(st.tuples(*[st.integers(0, 100)] * 4), min_size=2, max_size=8),
+    cuts=st.sets(st.integers(2, 9), max_size=3),
 )
-def test_adjacent_reports_add_up_even_if_a_run_time_is_not_its_end_minus_its_start(runs, cuts):
-    edges = [100, *(100 + cut for cut in sorted(cuts)), 200]
-    jobs = [
-        job(1, 100 + start, 0, ended=100 + start + length, elapsed=elapsed, wait=wait)
-        for start, length, elapsed, wait in runs
+def test_adjacent_reports_add_up_even_if_a_run_time_is_not_its_end_minus_its_start(
+    site, command, runs, cuts
+):
+    site.jobs = [
+        job(n, JANUARY + start * HOUR, hours, ended=JANUARY + (start + length) * HOUR, wait=wait)
+        for n, (start, length, hours, wait) in enumerate(runs)
     ]
-    parts = []
-    for start, end in pairwise(edges):
-        tally = Tally(ClusterConfig("c", "slurm"), None, Span(start, end), timezone.utc, ())
-        for run in jobs:
-            if run.ended >= start and run.started < end:  # what the reader gives
-                tally.add(run)
-        parts.append(tally.total.sums)
-    total = Sums.of_groups(parts)
-    assert total.cpu_held == pytest.approx(sum(4 * run.elapsed for run in jobs))
-    assert total.jobs == len(jobs)
-    if len(waits := [wait for *_, wait in runs]) > 1:
-        deciles, figures = statistics.quantiles(waits, n=10, method="inclusive"), Figures.of(total)
-        assert figures.wait_median_seconds == pytest.approx(deciles[4])
-        assert figures.wait_p90_seconds == pytest.approx(deciles[8])
+
+    def total(first, end):
+        return command.json("-s", f"2027-01-{first:02}", "-e", f"2027-01-{end - 1:02}")["total"]
+
+    parts = [total(*days) for days in pairwise([1, *sorted(cuts), 10])]
+    held = sum(4 * hours for _, _, hours, _ in runs)
+    assert sum(part["cpu_hours"] or 0 for part in parts) == pytest.approx(held, abs=0.01)
+    assert sum(part["jobs"] for part in parts) == len(runs)
+    deciles = statistics.quantiles([wait for *_, wait in runs], n=10, method="inclusive")
+    waits = [total(1, 10)[f"wait_{which}_seconds"] for which in ("median", "p90")]
+    assert waits == pytest.approx([deciles[4], deciles[8]])
 
 
 START = NOW - 4 * HOUR
