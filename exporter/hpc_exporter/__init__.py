@@ -1,3 +1,3 @@
 """Turns the records of `hpc_collectors` into metrics, reports and mail."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

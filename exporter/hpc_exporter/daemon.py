@@ -47,7 +47,7 @@ class Daemon:
         self._tried: set[str] = set()
         self._ready = threading.Event()
         self._output_health: dict[str, Health] = {}
-        self._stop_wanted = self._reload_wanted = False
+        self._stop_wanted = self._reload_wanted = self._is_preparing = False
 
     def run(self, listen: Address | None, web_config_file: Path | None) -> None:
         sys.setswitchinterval(_THREAD_SWITCH_SECONDS)
@@ -61,6 +61,9 @@ class Daemon:
             self._exposition.set_reloaded(True)
             names = ", ".join(cluster.name for cluster in self._config.clusters)
             log.info("hpc-exporter %s serves %s at %s", __version__, names, server.url)
+            self._is_preparing = True
+            self._ledger.prepare()
+            self._is_preparing = False
             self._apply(self._config)
             systemd.notify("READY=1\nSTATUS=serving")
             self._supervise(serving)
@@ -74,6 +77,8 @@ class Daemon:
     def _on_signal(self, number: int, _: object) -> None:
         if number == signal.SIGHUP:
             self._reload_wanted = True
+        elif self._is_preparing:  # a conversion may take minutes, and is safe to leave
+            sys.exit(0)
         else:
             self._stop_wanted = True
 

@@ -27,6 +27,7 @@ from hpc_exporter.config.load import doubts_log
 from hpc_exporter.config.schema import DROPPABLE_LABELS
 from hpc_exporter.config.strict_yaml import ConfigError
 from hpc_exporter.cost.advice import cost_advice
+from hpc_exporter.ledger import checkup
 from hpc_exporter.ledger.store import Ledger
 from hpc_exporter.metrics.census import Census
 from hpc_exporter.metrics.exposition import Exposition
@@ -104,8 +105,8 @@ def _state(ledger: Ledger) -> Item:
     fix = "run as the daemon's user, or choose another folder with `state_dir` or --state-dir"
     if not (folder.is_dir() and os.access(nearest, os.W_OK) and os.access(folder, os.W_OK)):
         return Item(None, "state", "failed", f"cannot write to {nearest}", fix)
-    if problem := ledger.problem():
-        return Item(None, "state", "failed", problem)
+    if problems := checkup.problems(ledger):
+        return Item(None, "state", "failed", ". ".join(problems))
     return Item(None, "state", "ok", str(ledger.path.parent))
 
 

@@ -25,6 +25,7 @@ COMMANDS = {
     "once": "collect once and print the metrics, or write them to a file",
     "check": "try the config and every collector, and say how to fix what fails",
     **REPORTS,
+    "backup": "write a whole, checked copy of the ledger, also while the daemon runs",
     "validate": "read the config as `serve` would, and start nothing",
     "check-service": "check the systemd service, as its user and inside its sandbox",
     "files": "write the unit, example config, alert rules and dashboards to a folder",

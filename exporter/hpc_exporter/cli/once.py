@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 
 from hpc_exporter.cli.session import Session, collect_once, exit_code
+from hpc_exporter.ledger import checkup
 from hpc_exporter.ledger.store import Ledger
 from hpc_exporter.metrics.exposition import Exposition
 from hpc_exporter.whole_file import whole_file
@@ -24,11 +25,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="replace this file atomically, for node_exporter's textfile collector",
     )
+    parser.add_argument(
+        "--repair",
+        action="store_true",
+        help="first write the ledger anew from all that can be read in it, and keep the old file",
+    )
 
 
 def run(args: argparse.Namespace) -> int:
     session = Session(args)
-    clusters = session.clusters(Ledger(session.config.state_folder))
+    ledger = Ledger(session.config.state_folder)
+    if args.repair:
+        checkup.repair(ledger)
+    ledger.prepare()
+    clusters = session.clusters(ledger)
     exposition = Exposition()
     snapshots = exposition.update(collect_once(clusters))
     if args.output:

@@ -86,6 +86,13 @@ class Session:
         )
 
 
+def state_folder(args: argparse.Namespace) -> Path:
+    """Where the ledger is, without a look for schedulers."""
+    file = args.config_file or load.default_file()
+    config = load.load(file, CONFIGURABLE) if file else Config()
+    return replace(config, state_dir=args.state_dir or config.state_dir).state_folder
+
+
 def _without_sudo(cluster: ClusterConfig) -> ClusterConfig:
     commands = dict(cluster.commands)
     for tool, words in cluster.commands.items():

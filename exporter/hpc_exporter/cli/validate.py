@@ -8,13 +8,8 @@ has rejected a config. An ambiguous value is named on stderr, and is no failure:
 
 import argparse
 
-from msgspec.structs import replace
-
 from hpc_exporter.cli import serve
-from hpc_exporter.cli.session import Session
-from hpc_exporter.collection.collected import CONFIGURABLE
-from hpc_exporter.config import load
-from hpc_exporter.config.schema import Config
+from hpc_exporter.cli.session import Session, state_folder
 from hpc_exporter.web.guard import Guard
 
 
@@ -29,9 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     if args.print_state_dir:
-        file = args.config_file or load.default_file()
-        config = load.load(file, CONFIGURABLE) if file else Config()
-        print(replace(config, state_dir=args.state_dir or config.state_dir).state_folder)
+        print(state_folder(args))
     else:
         Session(args)
         Guard(args.web_config_file)

@@ -76,7 +76,13 @@ class RunReader:
         lacking = spans.without(everything, read.settled() if read else [])
         if read and self._ledger:
             stored = runs.overlapping(
-                self._ledger, self._cluster, start, end, self._selection, self._last_seq
+                self._ledger,
+                self._cluster,
+                start,
+                end,
+                self._selection,
+                self._last_seq,
+                self.problems,
             )
             for number, job in enumerate(stored):
                 if number % 1000 == 0:

@@ -23,7 +23,7 @@ from hpc_exporter.cost.idle import VmCount
 from hpc_exporter.cost.placement import NOT_AZURE, Placement, billed_span, is_accruing, place
 from hpc_exporter.cost.survey import Surveyed
 from hpc_exporter.cost.tariff import Bill, Tariff, Unpriced, stored_rates
-from hpc_exporter.ledger import consumers, totals
+from hpc_exporter.ledger import consumers, runs, totals
 from hpc_exporter.ledger.charges import Charges, FinishedRun, Tab
 from hpc_exporter.ledger.fleet import Fleet
 from hpc_exporter.ledger.prices import StoredPrices
@@ -55,7 +55,7 @@ class CostCounter:
         for job, placed in started:
             tab = known_tabs.get((job.raw_id, job.started or 0))
             if tab is None:  # it is new, or the listing is older than the end of its run
-                finished = self._charges.finished_runs(self._db, job.raw_id)
+                finished = runs.with_raw_id(self._db, self._charges.cluster, job.raw_id)
                 *_, job = with_unfinished(finished, [job])
                 if job.ended is not None:
                     continue
@@ -96,7 +96,7 @@ class CostCounter:
     def save(self) -> None:
         db, name = self._db, self._cluster.name
         totals.add(db, name, self._added, self._now)
-        self._charges.save_bills(db, self._bills)
+        runs.save_bills(db, self._charges.cluster, self._bills)
         self._rates.settle(db, StoredPrices(name, self._config.currency), self._now)
 
     def _accrue(self, tariff: Tariff, job: Job, placed: Placement, tab: Tab) -> Tab:

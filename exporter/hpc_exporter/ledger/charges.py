@@ -1,18 +1,16 @@
 """What running jobs have been charged so far, and the runs that await their last charge."""
 
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import msgspec
 from msgspec.structs import astuple
 
 from hpc_collectors.azure.vm import Vm
-from hpc_collectors.records import Job, Listing
-from hpc_exporter.ledger import clock, runs
+from hpc_collectors.records import Listing
+from hpc_exporter.ledger import clock
 from hpc_exporter.ledger.intact import Amount, any_rows, intact_rows
 from hpc_exporter.ledger.prices import VmKey, vm_key, vm_of
-from hpc_exporter.ledger.record import DamagedRecord, job_of
 from hpc_exporter.ledger.store import Database
 
 _TABS_KEPT_SECONDS = 35 * 86400
@@ -91,22 +89,6 @@ class Charges(NamedTuple):
     def close(self, db: Database, tab: Tab) -> None:
         query = "DELETE FROM charges WHERE cluster = ? AND job = ? AND started = ?"
         db.execute(query, (self.cluster, tab.job, tab.started))
-
-    def finished_runs(self, db: Database, job: str) -> list[Job]:
-        """The stored runs with this raw id, in the order of their ends."""
-        query = "SELECT CAST(record AS BLOB) FROM runs WHERE cluster = ? AND run > ? AND run < ?"
-        found = []
-        for (record,) in db.execute(query, (self.cluster, f"{job}/", f"{job}0")):
-            with suppress(DamagedRecord):
-                found.append(job_of(record))
-        return sorted(found, key=lambda run: run.ended or 0)
-
-    def save_bills(self, db: Database, bills: Mapping[str, bytes]) -> None:
-        query = "SELECT seq FROM runs WHERE cluster = ? AND run = ?"
-        for run, bill in bills.items():
-            if row := db.execute(query, (self.cluster, run)).fetchone():
-                with suppress(DamagedRecord):
-                    runs.save_bills(db, {row[0]: bill})
 
     def add_waiting(self, db: Database, vm: Vm, run: FinishedRun) -> None:
         row = (self.cluster, vm_key(vm), run.ended, msgspec.json.encode(run))

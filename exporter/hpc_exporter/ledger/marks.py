@@ -14,8 +14,6 @@ Mark = TypeVar("Mark")
 
 def load(db: Database, name: str, kind: type[Mark]) -> Mark | None:
     """None if it is missing or damaged."""
-    if not db.execute("PRAGMA table_info(marks)").fetchall():
-        return None
     row = db.execute("SELECT CAST(value AS BLOB) FROM marks WHERE name = ?", (name,)).fetchone()
     try:
         return msgspec.json.decode(row[0] or b"", type=kind) if row else None
@@ -25,5 +23,4 @@ def load(db: Database, name: str, kind: type[Mark]) -> Mark | None:
 
 
 def save(db: Database, name: str, mark: object) -> None:
-    db.execute("CREATE TABLE IF NOT EXISTS marks (name TEXT PRIMARY KEY, value BLOB) WITHOUT ROWID")
     db.execute("INSERT OR REPLACE INTO marks VALUES (?, ?)", (name, msgspec.json.encode(mark)))

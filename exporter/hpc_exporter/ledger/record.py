@@ -3,6 +3,7 @@
 A new field goes at the end of its list and has a default, so that records of any age open.
 """
 
+import zlib
 from operator import attrgetter
 from typing import Any
 
@@ -20,6 +21,9 @@ ENDING_FIELDS = """state_word exit_code signal output_path error_path energy fai
     cancelled_by failed_node step step_state_word step_exit_code step_signal
     first_started""".split()  # noqa: SIM905
 
+_PLAIN = b"\xdc"  # MessagePack's mark of a list, with which no zlib stream begins
+_WINDOW_BITS, _MEMORY_LEVEL = 10, 3  # a record is short, and zlib clears its tables for each
+
 
 class DamagedRecord(ValueError):
     """The bytes are not those of a run."""
@@ -27,9 +31,10 @@ class DamagedRecord(ValueError):
 
 def _layout(kind: Any, names: list[str], **types: Any) -> Any:
     known = {field.name: field for field in fields(kind)}
-    lenient = {int: int | float, int | None: int | float | None, float | None: int | float | None}
+    # A number comes back as the kind of number that it was.
+    numbers = {int: int | float, int | None: int | float | None, float | None: int | float | None}
     layout = [
-        (f.name, types.get(f.name) or lenient.get(f.type, f.type), f.default)
+        (f.name, types.get(f.name) or numbers.get(f.type, f.type), f.default)
         for f in map(known.__getitem__, names)
     ]
     return msgspec.defstruct(kind.__name__, layout, array_like=True, gc=False)
@@ -40,20 +45,47 @@ _Job = _layout(Job, JOB_FIELDS, ending=_Ending | None)
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(_Job).decode
 _of_job, _of_ending = attrgetter(*JOB_FIELDS), attrgetter(*ENDING_FIELDS)
-_as_in_job = attrgetter(*Job.__struct_fields__)
+# The two do the same, but the first is twice as fast.
+_in_jobs_order: Any = (
+    astuple if tuple(JOB_FIELDS) == Job.__struct_fields__ else attrgetter(*Job.__struct_fields__)
+)
 
 
 def record_of(job: Job) -> bytes:
+    """As format 2 stored it."""
     stored = _Job(*_of_job(job))
     stored.ending = job.ending and _of_ending(job.ending)
     return _encode(stored)
 
 
-def job_of(record: bytes) -> Job:
+def packed(job: Job) -> bytes:
+    """The record in less room, and with a checksum that shows a changed byte."""
+    packer = zlib.compressobj(6, zlib.DEFLATED, _WINDOW_BITS, _MEMORY_LEVEL, zlib.Z_FIXED)
+    return packer.compress(record_of(job)) + packer.flush()
+
+
+def job_of(record: Any) -> Job:
+    """Opens a record, packed or not."""
     try:
-        job = Job(*_as_in_job(_decode(record)))
-    except (msgspec.DecodeError, UnicodeError, TypeError) as error:
+        stored = _decode(record if record[:1] == _PLAIN else zlib.decompress(record, 15, 1024))
+    except (msgspec.DecodeError, zlib.error, UnicodeError, TypeError) as error:
         raise DamagedRecord(str(error)) from None
-    if job.ending:
-        job.ending = Ending(**dict(zip(ENDING_FIELDS, astuple(job.ending), strict=True)))
-    return job
+    if said := stored.ending:
+        stored.ending = Ending(
+            state_word=said.state_word,
+            exit_code=said.exit_code,
+            signal=said.signal,
+            failure_code=said.failure_code,
+            cause=said.cause,
+            cancelled_by=said.cancelled_by,
+            failed_node=said.failed_node,
+            step=said.step,
+            step_state_word=said.step_state_word,
+            step_exit_code=said.step_exit_code,
+            step_signal=said.step_signal,
+            output_path=said.output_path,
+            error_path=said.error_path,
+            energy=said.energy,
+            first_started=said.first_started,
+        )
+    return Job(*_in_jobs_order(stored))

@@ -1,20 +1,31 @@
-"""The table of finished runs."""
+"""Stores finished runs, and finds them in a ledger of format 2 or 3."""
 
-import re
+import heapq
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 from msgspec.structs import replace
 
 from hpc_collectors.records import Job, Listing, Selection
-from hpc_exporter.ledger.record import DamagedRecord
+from hpc_collectors.spans import Span
+from hpc_exporter.ledger import losses, run_row
+from hpc_exporter.ledger.database import Database, LedgerError, bytes_used, format_of, number
+from hpc_exporter.ledger.record import DamagedRecord, packed
 from hpc_exporter.ledger.record import job_of as job_of
 from hpc_exporter.ledger.record import record_of as record_of
-from hpc_exporter.ledger.schema import LONG_RUN_SECONDS
-from hpc_exporter.ledger.store import Database, Ledger, number
+from hpc_exporter.ledger.run_row import RunRows
+from hpc_exporter.ledger.schema import IS_LONG, LONG_RUN_SECONDS
+from hpc_exporter.ledger.store import Ledger
 
-_RUNS_PER_READING = 5000  # a reader holds writers off, so it lets go often
+# A reader holds writers off, so it lets go after this many rows, wanted or not.
+_ROWS_PER_READING = 5000
+_MOST_USERS = 20  # the runs of more users than this are picked from those of all
+_FOR_EVER = 1 << 62
+_RECORD = "ifnull(CAST(record AS BLOB), x'')"
+_BY_END = "runs INDEXED BY runs_by_end WHERE cluster = :cluster"
+
+_Row = tuple[int, int, bytes]  # its end, its sequence number and its record
 
 
 def add(db: Database, cluster: str, jobs: Iterable[Job], problems: Listing[Any]) -> None:
@@ -23,108 +34,216 @@ def add(db: Database, cluster: str, jobs: Iterable[Job], problems: Listing[Any])
     One that is there keeps its sequence number, so that it is not counted again. It only gains an
     ending that it lacked, or is stored anew if its record is damaged.
     """
+    rows = RunRows(db)
     for job in jobs:
         try:
-            query = "SELECT seq, CAST(record AS BLOB) FROM runs WHERE cluster = ? AND run = ?"
-            if row := db.execute(query, (cluster, job.run)).fetchone():
-                _complete(db, row[0], row[1], job)
-            else:
-                columns = (job.run, job.started, job.ended, job.user, job.account, job.queue)
-                db.execute(
-                    "INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)",
-                    (cluster, *columns, record_of(job)),
-                )
+            seq, stored = _look_up(db, cluster, job.run)
+            if stored is None:
+                rows.put(cluster, job, seq)
+                if seq is not None:
+                    losses.forget(db, cluster, job)
+            elif job.ending and not stored.ending:
+                _rewrite(db, seq, replace(stored, ending=job.ending))
         except (OverflowError, TypeError, UnicodeError) as error:
             problems.skip("bad_value", f"job {job.id}: {error}")
 
 
-def _complete(db: Database, seq: int, record: bytes, job: Job) -> None:
-    with suppress(DamagedRecord):
-        stored = job_of(record)
-        if stored.ending or not job.ending:
-            return
-        job = replace(stored, ending=job.ending)
-    db.execute("UPDATE runs SET record = ? WHERE seq = ?", (record_of(job), seq))
+def save_bills(db: Database, cluster: str, bills: Mapping[str, bytes]) -> None:
+    """Stores each settled cost with its run, if that is there. The keys are those of `Job.run`."""
+    for run, bill in bills.items():
+        seq, stored = _look_up(db, cluster, run)
+        if stored:
+            _rewrite(db, seq, replace(stored, bill=bill))
 
 
-def save_bills(db: Database, bills: Mapping[int, bytes]) -> None:
-    """Stores each settled cost with the run that has this sequence number."""
-    for seq, bill in bills.items():
-        for (record,) in db.execute("SELECT record FROM runs WHERE seq = ?", (seq,)).fetchall():
-            billed = record_of(replace(job_of(record), bill=bill))
-            db.execute("UPDATE runs SET record = ? WHERE seq = ?", (billed, seq))
+def _rewrite(db: Database, seq: int | None, job: Job) -> None:
+    before = bytes_used(db)
+    db.execute("UPDATE runs SET record = ? WHERE seq = ?", (packed(job), seq))
+    if gained := bytes_used(db) - before:
+        db.execute("UPDATE growth SET bytes = bytes + ? WHERE last_seq >= ?", (gained, seq))
 
 
 def drop_before(db: Database, cluster: str, cutoff: int) -> int:
     """Deletes the runs that ended before `cutoff`, and says how many."""
-    query = "DELETE FROM runs WHERE cluster = ? AND ended < ?"
-    return db.execute(query, (cluster, cutoff)).rowcount
+    old, values = "FROM runs WHERE cluster = ? AND ended < ?", (cluster, cutoff)
+    migrated = number(
+        db, f"SELECT count(*) {old} AND +seq <= (SELECT last_seq FROM growth)", *values
+    )
+    if dropped := db.execute(f"DELETE {old}", values).rowcount:
+        nodes = "SELECT id FROM nodes WHERE cluster = ?"
+        db.execute(f"DELETE FROM run_nodes WHERE node IN ({nodes}) AND ended < ?", values)
+        less = "bytes = bytes - bytes * :gone / runs, runs = runs - :gone"
+        db.execute(f"UPDATE growth SET {less} WHERE runs", {"gone": migrated})
+    return dropped
 
 
-def of_job(ledger: Ledger, cluster: str, job_id: str) -> list[Job]:
+def bytes_counted(db: Database) -> int:
+    """The size for `max_ledger_size`, in which a migrated run counts as large as it was."""
+    return bytes_used(db) - number(db, "SELECT max(0, sum(bytes)) FROM growth")
+
+
+def last_seq(db: Database) -> int:
+    if format_of(db) == 1:
+        raise LedgerError("it has format 1, which holds no runs; `serve` or `once` converts it")
+    return number(db, "SELECT max(seq) FROM sqlite_sequence WHERE name = 'runs'")
+
+
+def contains(db: Database, cluster: str, job: Job, up_to: int = _FOR_EVER) -> bool:
+    """`up_to` is a sequence number, after which runs do not count. Nor does a damaged one."""
+    seq, stored = _look_up(db, cluster, job.run)
+    return stored is not None and seq is not None and seq <= up_to
+
+
+def find(db: Database, cluster: str, run: str) -> Job | None:
+    return _look_up(db, cluster, run)[1]
+
+
+def _look_up(db: Database, cluster: str, run: str) -> tuple[int | None, Job | None]:
+    """A run's sequence number if it is stored, and the run if its record can be read."""
+    damaged, key = None, run_row.key(run) if format_of(db) >= 3 else run
+    for _, seq, record in _found(db, cluster, "run = ?", key):
+        try:
+            if (job := job_of(record)).run == run:
+                return seq, job
+        except DamagedRecord:
+            damaged = seq
+    return damaged, None
+
+
+def with_raw_id(db: Database, cluster: str, raw_id: str) -> list[Job]:
+    """The runs that the scheduler knew by this key, oldest first."""
+    keys = run_row.keys_of_raw_id(raw_id)
+    bounds = (keys[0], keys[-1]) if format_of(db) >= 3 else (f"{raw_id}/", f"{raw_id}0")
+    rows = _found(db, cluster, "run BETWEEN ? AND ?", *bounds)
+    return [job for job in _opened(rows, None) if job.raw_id == raw_id]
+
+
+def of_job(
+    ledger: Ledger, cluster: str, job_id: str, problems: Listing[Any] | None = None
+) -> list[Job]:
     """Every run, task and part of what a user means by this id, oldest first."""
-    stem = re.split(r"[._+\[]", job_id)[0]
+    keys, whole = run_row.keys_of_number(job_id), run_row.job_number(job_id)
     with ledger.transaction(write=False) as db:
-        query = "SELECT record FROM runs WHERE cluster = ? AND instr(record, ?) ORDER BY ended, seq"
-        rows = db.execute(query, (cluster, stem.encode(errors="replace"))).fetchall()
-    return [job for (record,) in rows if _is_meant(job := job_of(record), job_id)]
+        last, rows = last_seq(db), None
+        if format_of(db) >= 3:
+            rows = _found(db, cluster, "run BETWEEN ? AND ? OR whole = ?", keys[0], keys[-1], whole)
+    if rows is None:
+        rows = _mentioning(ledger, cluster, run_row.first_word(job_id), last)
+    return [job for job in _opened(rows, problems) if _is_meant(job, job_id)]
+
+
+def _found(db: Database, cluster: str, those: str, *values: object) -> list[_Row]:
+    # Since format 3, the + keeps SQLite from walking through the cluster's runs by their end.
+    here = "+cluster" if format_of(db) >= 3 else "cluster"
+    query = f"SELECT ended, seq, {_RECORD} FROM runs WHERE {here} = ? AND ({those})"
+    return db.execute(f"{query} ORDER BY +ended, seq", (cluster, *values)).fetchall()
+
+
+def _mentioning(ledger: Ledger, cluster: str, word: str, last: int) -> list[_Row]:
+    rows: list[_Row] = []
+    step = 20 * _ROWS_PER_READING
+    query = f"""SELECT CAST(ifnull(ended, 0) AS INTEGER), seq, {_RECORD} FROM runs NOT INDEXED
+        WHERE seq > ? AND seq <= ? AND instr(record, ?) AND cluster = ?"""
+    for seq in range(0, last, step):
+        with ledger.transaction(write=False) as db:
+            rows += db.execute(query, (seq, seq + step, word.encode(errors="replace"), cluster))
+    return sorted(rows)
 
 
 def _is_meant(job: Job, typed: str) -> bool:
     """What follows the typed part of an id can only be a task, a part or a server."""
+    names = [job.id, job.raw_id]
+    if "[" in job.array_id:  # PBS takes 12.server for 12[].server too
+        names += job.array_id, job.array_id.replace("[]", "")
     return any(
-        name == typed or (name.startswith(typed) and name[len(typed)] in "._+[")
-        for name in (job.id, job.raw_id, job.array_id)
-        if name
+        name == typed or (name.startswith(typed) and name[len(typed)] in run_row.ID_SEPARATORS)
+        for name in names
     )
 
 
-def contains(db: Database, cluster: str, job: Job, up_to: int | None = None) -> bool:
-    """`up_to` is a sequence number, after which runs do not count."""
-    query = "SELECT seq FROM runs WHERE cluster = ? AND run = ?"
-    row = db.execute(query, (cluster, job.run)).fetchone()
-    return row is not None and (up_to is None or row[0] <= up_to)
-
-
-def find(db: Database, cluster: str, run: str) -> Job | None:
-    query = "SELECT record FROM runs WHERE cluster = ? AND run = ?"
-    row = db.execute(query, (cluster, run)).fetchone()
-    return job_of(row[0]) if row else None
-
-
-def last_seq(db: Database) -> int:
-    return number(db, "SELECT max(seq) FROM sqlite_sequence WHERE name = 'runs'")
-
-
 def overlapping(
-    ledger: Ledger, cluster: str, start: int, end: int, selection: Selection, up_to: int
+    ledger: Ledger,
+    cluster: str,
+    start: int,
+    end: int,
+    selection: Selection,
+    up_to: int,
+    problems: Listing[Any] | None = None,
 ) -> Iterator[Job]:
     """The runs that ended at `start` or later and began before `end`, by their end.
 
     A run that never started begins when it ends. `up_to` is the last sequence number to read.
     """
-    columns = {"user": selection.users, "account": selection.accounts, "queue": selection.queues}
-    chosen = {column: names for column, names in columns.items() if names}
-    wanted = "".join(f" AND {c} IN ({', '.join('?' * len(n))})" for c, n in chosen.items())
-    names = [name for names in chosen.values() for name in names]
+    values: dict[str, Any] = {"cluster": cluster, "end": end, "up_to": up_to}
+    wanted = "seq <= :up_to AND coalesce(started, ended) < :end"
+    for column, names in zip(("user", "account", "queue"), selection, strict=True):
+        if named := {f"{column}{place}": name for place, name in enumerate(names)}:
+            wanted += f" AND {column} IN (:{', :'.join(named)})"
+            values |= named
+    ways = [(_BY_END, "runs INDEXED BY long_runs WHERE cluster = :cluster")]
+    if 0 < len(selection.users) <= _MOST_USERS and _is_indexed(ledger):
+        wanted += " AND cluster = :cluster"
+        by_user = [f"runs_by_user WHERE user = :user{n}" for n in range(len(selection.users))]
+        ways = [(f"runs INDEXED BY {way}", f"runs INDEXED BY long_{way}") for way in by_user]
     # Only a long run can end long after the range, so the short ones there are never looked at.
-    soon_after = end + LONG_RUN_SECONDS
-    for source, first, stop in (
-        ("runs_by_end WHERE", start, soon_after),
-        (f"long_runs WHERE ended - started > {LONG_RUN_SECONDS} AND", soon_after, 1 << 62),
-    ):
-        query = (
-            f"SELECT ended, seq, record FROM runs INDEXED BY {source} cluster = ?"
-            " AND ended >= ? AND ended < ? AND (ended > ? OR seq > ?) AND seq <= ?"
-            f" AND coalesce(started, ended) < ?{wanted}"
-            f" ORDER BY ended, seq LIMIT {_RUNS_PER_READING}"
+    near, far = Span(start, end + LONG_RUN_SECONDS), Span(end + LONG_RUN_SECONDS, _FOR_EVER)
+    streams = (
+        chain(
+            _read(ledger, every, near, wanted, values),
+            _read(ledger, f"{long} AND {IS_LONG} AND started < :end", far, wanted, values),
         )
-        ended, seq = first, 0
-        while True:
-            with ledger.transaction(write=False) as db:
-                values = (cluster, ended, stop, ended, seq, up_to, end, *names)
-                rows = db.execute(query, values).fetchall()
-            yield from (job_of(record) for _, _, record in rows)
-            if len(rows) < _RUNS_PER_READING:
-                break
-            ended, seq, _ = rows[-1]
+        for every, long in ways
+    )
+    return _opened(heapq.merge(*streams), problems)
+
+
+def in_state(
+    ledger: Ledger, cluster: str, state: str, ends: Span, problems: Listing[Any] | None = None
+) -> Iterator[Job]:
+    """The runs that ended in this state within `ends`, by their end."""
+    way = "runs INDEXED BY runs_by_state WHERE state = :state"
+    way = way if state != "completed" and _is_indexed(ledger) else _BY_END
+    rows = _read(ledger, way, ends, "cluster = :cluster", {"cluster": cluster, "state": state})
+    return (job for job in _opened(rows, problems) if job.state == state)
+
+
+def on_node(
+    ledger: Ledger, cluster: str, node: str, ends: Span, problems: Listing[Any] | None = None
+) -> Iterator[Job]:
+    """The runs that held this node and ended within `ends`, by their end."""
+    way = """run_nodes CROSS JOIN runs USING (seq, ended)
+        WHERE node = (SELECT id FROM nodes WHERE cluster = :cluster AND name = :name)"""
+    way, names = (way, {node, run_row.WIDE}) if _is_indexed(ledger) else (_BY_END, {node})
+    streams = (_read(ledger, way, ends, "1", {"cluster": cluster, "name": name}) for name in names)
+    return (job for job in _opened(heapq.merge(*streams), problems) if node in job.hosts)
+
+
+def _is_indexed(ledger: Ledger) -> bool:
+    with ledger.transaction(write=False) as db:
+        return format_of(db) >= 3
+
+
+def _read(
+    ledger: Ledger, way: str, ends: Span, wanted: str, values: Mapping[str, Any]
+) -> Iterator[_Row]:
+    """Walks `way`, a table with its index and WHERE, and gives the rows that are `wanted`."""
+    query = f"""SELECT ended, seq, CASE WHEN {wanted} THEN {_RECORD} END FROM {way}
+        AND ended >= :ended AND ended < :stop AND (ended > :ended OR seq > :seq)
+        ORDER BY ended, seq LIMIT {_ROWS_PER_READING}"""
+    place = {"ended": ends.start, "seq": -_FOR_EVER, "stop": ends.end}
+    while True:
+        with ledger.transaction(write=False) as db:
+            rows = db.execute(query, {**values, **place}).fetchall()
+        yield from [row for row in rows if row[2] is not None]
+        if len(rows) < _ROWS_PER_READING:
+            return
+        place["ended"], place["seq"], _ = rows[-1]
+
+
+def _opened(rows: Iterable[_Row], problems: Listing[Any] | None) -> Iterator[Job]:
+    for _, seq, record in rows:
+        try:
+            yield job_of(record)
+        except DamagedRecord as error:
+            if problems is not None:
+                problems.skip("damaged", f"stored run {seq} is damaged: {error}")

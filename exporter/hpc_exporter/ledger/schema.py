@@ -1,22 +1,57 @@
-"""The ledger's tables. Changing them needs a new FORMAT_VERSION and a step in migration.py."""
+"""The ledger's tables.
 
-FORMAT_VERSION = 2
+A new table needs only an entry here: a file that lacks it gains it. A new column goes last. To
+change what a release has stored needs a new FORMAT_VERSION and a step in migration.py.
+"""
+
+FORMAT_VERSION = 3
 APPLICATION_ID = 0x48504345  # "HPCE"
 
 LONG_RUN_SECONDS = 86400
+IS_LONG = f"ended - started > {LONG_RUN_SECONDS}"
+
+# A file of each format that lacks one of these is damaged.
+NEEDED_TABLES = {
+    1: {"runs", "cursors", "totals"},
+    2: {"runs", "progress", "consumers", "totals"},
+    3: {"runs", "progress", "consumers", "totals", "nodes", "run_nodes"},
+}
 
 # Each table, with its indexes.
 TABLES = {
-    # Every finished run, once. `record` is the Job's values in the order of its fields.
+    # Every finished run, once. The columns only find it; see run_row.py and record.py.
     "runs": (
         """CREATE TABLE runs (
-            seq INTEGER PRIMARY KEY AUTOINCREMENT, cluster TEXT, run TEXT,
-            started INTEGER, ended INTEGER, user TEXT, account TEXT, queue TEXT, record BLOB,
-            UNIQUE (cluster, run))""",
+            seq INTEGER PRIMARY KEY AUTOINCREMENT, cluster TEXT, run INTEGER, whole INTEGER,
+            started INTEGER, ended INTEGER, user TEXT, account TEXT, queue TEXT, state TEXT,
+            record BLOB)""",
+        "CREATE INDEX runs_by_key ON runs (run)",
+        "CREATE INDEX runs_by_whole ON runs (whole) WHERE whole IS NOT NULL",
         "CREATE INDEX runs_by_end ON runs (cluster, ended)",
-        f"""CREATE INDEX long_runs ON runs (cluster, ended, started)
-            WHERE ended - started > {LONG_RUN_SECONDS}""",
+        "CREATE INDEX runs_by_user ON runs (user, ended)",
+        "CREATE INDEX runs_by_state ON runs (state, ended) WHERE state IS NOT NULL",
+        f"CREATE INDEX long_runs ON runs (cluster, ended, started) WHERE {IS_LONG}",
+        f"CREATE INDEX long_runs_by_user ON runs (user, ended, started) WHERE {IS_LONG}",
     ),
+    # The nodes that runs ran on, and which runs those were.
+    "nodes": (
+        """CREATE TABLE nodes (
+            id INTEGER, cluster TEXT, name TEXT, PRIMARY KEY (cluster, name)) WITHOUT ROWID""",
+    ),
+    "run_nodes": (
+        """CREATE TABLE run_nodes (
+            node INTEGER, ended INTEGER, seq INTEGER,
+            PRIMARY KEY (node, ended, seq)) WITHOUT ROWID""",
+    ),
+    # When the runs ended that were lost to damage; see losses.py for this table and the next.
+    "losses": (
+        """CREATE TABLE losses (
+            cluster TEXT, since INTEGER, until INTEGER, taken INTEGER,
+            PRIMARY KEY (cluster, since, until)) WITHOUT ROWID""",
+    ),
+    "patrols": ("CREATE TABLE patrols (cluster TEXT PRIMARY KEY, seq INTEGER) WITHOUT ROWID",),
+    # How many runs up to `last_seq` are left from format 2, and how much room they have gained.
+    "growth": ("CREATE TABLE growth (last_seq INTEGER, runs INTEGER, bytes INTEGER)",),
     # Which parts of each cluster's history are in `runs`, as JSON; see progress.py.
     "progress": ("CREATE TABLE progress (cluster TEXT PRIMARY KEY, marks BLOB) WITHOUT ROWID",),
     # The clock's readings, and other small records of bookkeeping, as JSON; see marks.py.
@@ -30,7 +65,7 @@ TABLES = {
     # Runs that were counted under format 1, which stored no records, and so are read again.
     "counted_before": (
         """CREATE TABLE counted_before (
-            cluster TEXT, consumer TEXT, run TEXT, ended INTEGER,
+            cluster TEXT, consumer TEXT, run INTEGER, ended INTEGER,
             PRIMARY KEY (cluster, consumer, run)) WITHOUT ROWID""",
     ),
     # Counters; `labels` is a JSON list of values.

@@ -1,27 +1,46 @@
-"""The SQLite file: opening it, its format version, and what to do when it is damaged."""
+"""The SQLite file: its transactions, and when it is created, converted or repaired."""
 
+import fcntl
 import logging
 import os
 import sqlite3
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from hpc_collectors.errors import CollectionError
 from hpc_exporter.ledger import migration
-from hpc_exporter.ledger.schema import APPLICATION_ID, FORMAT_VERSION, TABLES
+from hpc_exporter.ledger.database import Database as Database
+from hpc_exporter.ledger.database import LedgerError as LedgerError
+from hpc_exporter.ledger.database import (
+    check_pages,
+    connect,
+    format_of,
+    is_damage,
+    reading_any_text,
+)
+from hpc_exporter.ledger.database import number as number
+from hpc_exporter.ledger.new_file import create_tables, give_to_folders_owner, new_file
+from hpc_exporter.ledger.salvage import salvage
+from hpc_exporter.ledger.schema import APPLICATION_ID, FORMAT_VERSION, NEEDED_TABLES, TABLES
 
 log = logging.getLogger(__name__)
 
-Database = sqlite3.Connection
+_RESTORE = "if it held runs, restore a backup"
+_SMALL_BYTES = 16 << 20  # up to this size, a start checks the whole file
+_REST_PER_FAILURE = 10  # times as long as the failed try took, which may have filled the disk
+# Whoever waited for the old file's lock tries again within 0.1 s. By then the new file must have no
+# journal, which they would take for the old one's.
+_HAND_OVER_SECONDS = 0.15
 
-_BUSY_SECONDS = 30
+
+def _words(statement: str) -> str:
+    return "".join(statement.split())
 
 
-class LedgerError(CollectionError):
-    """The ledger cannot be read or written; nothing of the transaction was stored."""
+_DEFINITIONS = {table: set(map(_words, statements)) for table, statements in TABLES.items()}
 
 
 class Ledger:
@@ -30,11 +49,12 @@ class Ledger:
     It keeps SQLite's rollback journal and a connection per transaction, so that NFS is safe.
     """
 
-    def __init__(self, folder: Path, *, converts: bool = True) -> None:
-        """Without `converts` the format is never changed, and only a write creates the file."""
-        self.path = folder / "ledger.sqlite"
+    def __init__(self, folder: Path, *, converts: bool = True, name: str = "ledger.sqlite") -> None:
+        """Without `converts` it is never converted or repaired, and only a write creates it."""
+        self.path = folder / name
         self._converts = converts
         self._lock = threading.Lock()
+        self._failure, self._rest_until = "", 0.0
 
     @property
     def is_readable(self) -> bool:
@@ -42,135 +62,160 @@ class Ledger:
         return os.access(self.path, os.R_OK)
 
     def prepare(self) -> None:
-        """Creates or converts the file now. A failure is left to those who use it to report."""
-        with suppress(LedgerError), self.transaction(write=False):
-            pass
+        """Creates, converts or repairs the file now. Those who use it will report a failure."""
+        with suppress(LedgerError), self.transaction() as db:
+            if self.path.stat().st_size <= _SMALL_BYTES:
+                check_pages(db)
+
+    def salvage(self) -> None:
+        """Writes the file anew from all that can be read in it."""
+        with self._lock, self._explained():
+            self._salvage("its check failed", self.path.stat().st_ino)
 
     @contextmanager
     def transaction(self, *, write: bool = True) -> Iterator[Database]:
         """All or nothing; a writer excludes other writers, in any process."""
-        with self._lock:
-            inode = None
+        with self._lock, self._explained():
+            if (write or self._converts) and not self.path.exists():
+                self._bring_up_to_date()
+            inode = self.path.stat().st_ino
             try:
-                if write or self._converts:
-                    _create_file(self.path)
-                inode = self.path.stat().st_ino
-                with _connect(self.path) as db:
-                    if _format(db) < FORMAT_VERSION:
-                        if not (self._converts or (write and _is_empty(db))):
-                            raise LedgerError(f"{self.path} holds no runs until `serve` has run")
-                        self._bring_up_to_date(db)
-                    self._check_format(db)
-                    db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+                with ExitStack() as stack:
+                    db = self._open(stack, write)
+                    inode = self.path.stat().st_ino
                     yield db
+                    if write:
+                        migration.write_as_it_is(db)
                     db.execute("COMMIT")
-            except OSError as error:
-                cure = "`state_dir` or --state-dir chooses another folder"
-                raise LedgerError(f"{self.path}: {error.strerror}; {cure}") from None
-            except sqlite3.OperationalError as error:  # full, read-only, locked
-                raise LedgerError(f"{self.path}: {error}") from None
             except sqlite3.DatabaseError as error:
-                if type(error) is not sqlite3.DatabaseError:  # its subclasses are our own faults
+                if not is_damage(error):
                     raise
-                if not self._converts:
-                    raise LedgerError(f"{self.path} is damaged ({error})") from None
-                raise LedgerError(self._set_aside(error, inode)) from None
+                if self._converts:
+                    raise LedgerError(self._salvage(str(error), inode)) from None
+                raise self.damaged(error) from None
 
-    def problem(self) -> str | None:
-        """What keeps an existing file from being used. Changes nothing."""
+    def damaged(self, error: Exception) -> LedgerError:
+        cure = "`hpc-exporter once --repair` carries over all that can be read"
+        return LedgerError(f"{self.path} is damaged ({error}); {cure}")
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
         try:
-            if self.path.exists():
-                with _connect(self.path) as db:
-                    if not _is_empty(db):
-                        self._check_format(db)
-        except LedgerError as error:
-            return str(error)
-        except (OSError, sqlite3.Error) as error:
-            return f"{self.path}: {error}"
-        return None
+            yield
+        except OSError as error:
+            cure = "`state_dir` or --state-dir chooses another folder"
+            raise LedgerError(f"{self.path}: {error.strerror}; {cure}") from None
+        except sqlite3.OperationalError as error:  # full, read-only, locked
+            raise LedgerError(f"{self.path}: {error}") from None
 
-    def _bring_up_to_date(self, db: Database) -> None:
-        """One transaction, so that a kill leaves the old format whole."""
-        db.execute("BEGIN IMMEDIATE")
-        if _is_empty(db):
-            for statements in TABLES.values():
-                for statement in statements:
-                    db.execute(statement)
-            db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
-        self._check_format(db)
-        if _format(db) == 1:  # unless another process was first
-            copy = self._keep_copy(1)
-            migration.from_format_1(db, int(time.time()))
-            log.info("migrating %s; the old file is kept as %s", self.path, copy.name)
-        db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
-        db.execute("COMMIT")
+    def _open(self, stack: ExitStack, write: bool) -> Database:
+        """A transaction in which every table of today's format can be read."""
+        db = stack.enter_context(connect(self.path))
+        version, tables = self._examine(db)
+        is_behind = version < FORMAT_VERSION or not tables >= TABLES.keys()
+        if is_behind and (self._converts or (write and not tables)):
+            try:
+                self._bring_up_to_date()
+            except LedgerError:
+                if write:  # else the file can still be read as it is
+                    raise
+            db = stack.enter_context(connect(self.path))
+            version, tables = self._examine(db)
+        if not tables:
+            raise LedgerError(f"{self.path} is empty")
+        db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+        migration.read_as_it_is(db, version, tables)
+        return db
 
-    def _keep_copy(self, version: int) -> Path:
-        """Through SQLite, since closing a plain handle on the file would release our lock."""
-        copy = Path(f"{self.path}.format-{version}")
-        draft = Path(f"{copy}.part")
-        for leftover in (draft, Path(f"{draft}-journal")):
-            leftover.unlink(missing_ok=True)
-        _create_file(draft)
-        with _connect(self.path) as source, _connect(draft) as target:
-            source.backup(target)
-        return draft.replace(copy)
-
-    def _check_format(self, db: Database) -> None:
-        if (version := _format(db)) > FORMAT_VERSION:
+    def _examine(self, db: Database) -> tuple[int, set[str]]:
+        """The file's format and its tables."""
+        with reading_any_text(db):
+            listed = db.execute("SELECT type, name, sql FROM sqlite_master").fetchall()
+        version, tables = format_of(db), {name for kind, name, _ in listed if kind == "table"}
+        if not tables:
+            return 0, tables
+        if number(db, "PRAGMA application_id") != APPLICATION_ID or version < 1:
+            raise sqlite3.DatabaseError("it is not a ledger")
+        if version > FORMAT_VERSION:
             raise LedgerError(
                 f"{self.path} has format {version}, newer than the {FORMAT_VERSION} that this"
                 " release reads; upgrade hpc-exporter, or use another state folder"
             )
-        if number(db, "PRAGMA application_id") != APPLICATION_ID:
-            raise sqlite3.DatabaseError("it is not a ledger")
+        wrong = NEEDED_TABLES[version] - tables
+        if version == FORMAT_VERSION:
+            defined = {_words(str(statement)) for _, _, statement in listed}
+            wrong |= {t for t in tables & TABLES.keys() if not _DEFINITIONS[t] <= defined}
+        if wrong:
+            raise sqlite3.DatabaseError(
+                f"tables are missing or changed: {', '.join(sorted(wrong))}"
+            )
+        return version, tables
 
-    def _set_aside(self, error: Exception, inode: int | None) -> str:
-        stamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
-        aside = Path(f"{self.path}.damaged-{stamp}-{inode}")
+    def _bring_up_to_date(self) -> None:
+        _create_folder(self.path.parent)
+        with self._replacing("cannot be created or converted") as path:
+            if not path.exists():
+                with new_file(path):
+                    log.info("starting a new ledger at %s", self.path)
+                return
+            with connect(path) as db:
+                db.execute("BEGIN IMMEDIATE")
+                version, tables = self._examine(
+                    db
+                )  # anew, since another process may have been first
+                if version == FORMAT_VERSION:
+                    if lacking := [table for table in TABLES if table not in tables]:
+                        log.warning("adding to %s the tables %s", self.path, ", ".join(lacking))
+                    create_tables(db, lacking)
+                    db.execute("COMMIT")
+                    return
+                if tables:
+                    migration.convert(db, path)
+                else:
+                    with new_file(path):
+                        log.critical("%s is EMPTY, so counting starts again; %s", path, _RESTORE)
+            time.sleep(_HAND_OVER_SECONDS)
+
+    def _salvage(self, why: str, inode: int) -> str:
+        with self._replacing(f"is DAMAGED ({why}), and cannot be repaired") as path:
+            if path.stat().st_ino != inode:
+                return f"{self.path} was damaged ({why}), and another process has repaired it"
+            with ExitStack() as stack:
+                try:
+                    db = stack.enter_context(connect(path))
+                    db.execute("BEGIN IMMEDIATE")
+                    self._examine(db)  # refuses a newer format
+                except sqlite3.DatabaseError as error:
+                    if not is_damage(error):
+                        raise
+                outcome = salvage(path, why)
+            time.sleep(_HAND_OVER_SECONDS)
+        return outcome
+
+    @contextmanager
+    def _replacing(self, failure: str) -> Iterator[Path]:
+        """Gives the file's real path, to one process at a time."""
+        if time.monotonic() < self._rest_until:
+            raise LedgerError(self._failure)
+        path = self.path.resolve()
+        folder = os.open(path.parent, os.O_RDONLY)
         try:
-            if self.path.stat().st_ino == inode:  # else another process was first
-                with suppress(FileNotFoundError):
-                    os.rename(f"{self.path}-journal", f"{aside}-journal")
-                self.path.rename(aside)
-        except OSError as failure:
-            return f"{self.path} is damaged ({error}) and cannot be set aside: {failure.strerror}"
-        message = f"{self.path} is DAMAGED ({error}); kept as {aside.name}. Counters start anew"
-        log.critical("%s", message)
-        return message
+            fcntl.flock(folder, fcntl.LOCK_EX)
+            began = time.monotonic()
+            yield path
+            os.fsync(folder)
+        except (CollectionError, sqlite3.OperationalError) as error:
+            if is_damage(error):
+                raise
+            took = time.monotonic() - began
+            self._failure = f"{self.path} {failure}: {error}"
+            self._rest_until = time.monotonic() + _REST_PER_FAILURE * took if took > 1 else 0
+            raise LedgerError(self._failure) from None
+        finally:
+            os.close(folder)
 
 
-def number(db: Database, query: str) -> int:
-    """The answer to a query for one number; 0 for NULL."""
-    return int(db.execute(query).fetchone()[0] or 0)
-
-
-def _connect(path: Path) -> closing[Database]:
-    return closing(sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None))
-
-
-def _format(db: Database) -> int:
-    return number(db, "PRAGMA user_version")
-
-
-def _is_empty(db: Database) -> bool:
-    return number(db, "SELECT count(*) FROM sqlite_master") == 0
-
-
-def _create_file(path: Path) -> None:
-    if path.exists():
-        return
-    for folder in reversed([folder for folder in path.parents if not folder.exists()]):
+def _create_folder(path: Path) -> None:
+    for folder in reversed([folder for folder in (path, *path.parents) if not folder.exists()]):
         folder.mkdir(0o750, exist_ok=True)
-        _give_to_folders_owner(folder)
-    with suppress(FileExistsError):
-        path.touch(0o640, exist_ok=False)
-        _give_to_folders_owner(path)
-
-
-def _give_to_folders_owner(path: Path) -> None:
-    """A command that is run with sudo must not lock the service out."""
-    if os.geteuid() == 0:
-        folder = path.parent.stat()
-        with suppress(PermissionError):
-            os.chown(path, folder.st_uid, folder.st_gid)
+        give_to_folders_owner(folder)

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from hpc_collectors.errors import CollectionError, NotApplicable, UnknownJob
 from hpc_collectors.policies import Explanation
-from hpc_collectors.records import WAITING_STATES, Job, Selection
+from hpc_collectors.records import WAITING_STATES, Job, Listing, Selection
 from hpc_collectors.scheduler import Part, Scheduler
 from hpc_collectors.spans import Span
 from hpc_exporter.analysis.same_run import with_unfinished
@@ -137,10 +137,14 @@ class View:
 
     def _look_up(self, job_id: str, live: bool) -> list[Job]:
         stored: list[Job] = []
+        problems: Listing[Job] = Listing()
         try:
-            stored = runs.of_job(self.ledger, self.name, job_id) if self.ledger.is_readable else []
+            if self.ledger.is_readable:
+                stored = runs.of_job(self.ledger, self.name, job_id, problems)
         except LedgerError as error:
             self.lacks("no_ledger", f"the ledger is not used: {error}")
+        if skipped := problems.skipped.total():
+            self.lacks("unreadable", _unreadable(skipped, problems.first_problem))
         try:
             known = self._asked().runs_of(job_id)
         except (CollectionError, NotApplicable) as error:

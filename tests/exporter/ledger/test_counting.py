@@ -1,6 +1,7 @@
 """Each run counts exactly once."""
 
 import multiprocessing
+import random
 import sqlite3
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
@@ -132,9 +133,10 @@ def test_the_file_stays_bounded(tmp_path):
 
 
 def test_past_its_size_the_file_loses_its_oldest_runs_and_counts_none_again(tmp_path):
-    site = Site(tmp_path, max_ledger_size=400_000)
+    site, chance = Site(tmp_path, max_ledger_size=400_000), random.Random(1)
     for day in range(20):
-        site.jobs += [run(f"{day}.{n}", site.now + n + 1, name="x" * 500) for n in range(100)]
+        names = enumerate(chance.randbytes(250).hex() for _ in range(100))  # these do not shrink
+        site.jobs += [run(f"{day}.{n}", site.now + n + 1, name=name) for n, name in names]
         assert site.count(after=DAY) == len(site.jobs)
     assert 200 <= rows(site, "runs") < 800
     assert site.ledger.path.stat().st_size < 600_000

@@ -51,7 +51,7 @@ def test_every_total_is_the_same_and_the_old_file_is_kept(site):
     for _ in range(2):
         assert all(health.up for health in site.once().health.values())
         assert series(site.scrape()) == series(OLD_SCRAPE)
-    assert content(site.ledger.path)[0] == (2,)
+    assert content(site.ledger.path)[0] == (3,)
     assert content(f"{site.ledger.path}.format-1") == content(OLD_FILE)
 
 
@@ -127,4 +127,4 @@ def test_kill_9_during_the_migration_loses_nothing(tmp_path):
         assert content(f"{site.ledger.path}.format-1") == content(OLD_FILE)
         if process.exitcode == 0:
             break
-    assert formats_left == {(1,), (2,)}
+    assert formats_left == {(1,), (3,)}

@@ -3,6 +3,7 @@ from contextlib import closing
 
 import pytest
 
+from hpc_exporter.ledger import checkup
 from tests.support.history import NOW, Site, run
 
 
@@ -16,12 +17,12 @@ def site(tmp_path):
 
 def test_a_newer_format_is_refused_and_left_alone(site):
     with closing(sqlite3.connect(site.ledger.path)) as db:
-        db.execute("PRAGMA user_version = 3")
+        db.execute("PRAGMA user_version = 4")
     before = site.ledger.path.read_bytes()
     site.restart()
     snapshot = site.poll()
-    assert "format 3, newer" in snapshot.health["ledger"].last_error
-    assert "format 3, newer" in site.ledger.problem()
+    assert "format 4, newer" in snapshot.health["ledger"].last_error
+    assert "format 4, newer" in checkup.problems(site.ledger)[0]
     assert len(snapshot.history.records) == 1
     assert site.ledger.path.read_bytes() == before
 
