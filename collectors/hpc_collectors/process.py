@@ -34,6 +34,9 @@ _TERM_GRACE_SECONDS = 0.2
 _SSH_FAILED = 255
 # Meant for the daemon alone; a child that inherited them could speak to systemd in its name.
 _PRIVATE_VARIABLES = ("NOTIFY_SOCKET", "WATCHDOG_*")
+_SUDO = re.compile(
+    r"(?:\S*/)?sudo(?: -[nEH]+| (?:-[nEH]*u ?|--user[= ])(\w[\w.@-]*)| --| \w+=\S*)* [^\s-]\S*"
+)
 
 Process = subprocess.Popen[bytes]
 
@@ -59,6 +62,8 @@ class ProcessTools(Tools):
         return bool(self._ssh or shutil.which(self._words(tool)[0]))
 
     def runs_as(self, tool: str) -> str | None:
+        if match := _SUDO.fullmatch(" ".join(self._words(tool))):
+            return match[1] or "root"
         if self._ssh or tool in self._commands:
             return None
         try:

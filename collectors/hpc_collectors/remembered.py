@@ -1,17 +1,25 @@
 """Answers that seldom change, and so are asked for only now and then."""
 
 import math
+import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from time import monotonic
 from typing import Generic, TypeVar
 
 from hpc_collectors.errors import CollectionError
+from hpc_collectors.records import Job
 
 _KEEP_SECONDS = 900
 _RETRY_SECONDS = 120
+_RECENT_SECONDS = 3600
 
 Value = TypeVar("Value")
+
+
+def may_be_on_new_node(job: Job) -> bool:
+    """An old run's unknown node is gone, as cloud nodes are, and no cause to ask again."""
+    return job.ended is None or job.ended > time.time() - _RECENT_SECONDS
 
 
 class Remembered(Generic[Value]):

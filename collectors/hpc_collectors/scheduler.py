@@ -152,7 +152,7 @@ class Scheduler(ABC):
         return None
 
     def privacy_setting(self) -> str | None:
-        """The setting that hides others' jobs from ordinary users, even if not from us."""
+        """The setting that hides others' jobs or use from ordinary users, even if not from us."""
         return None
 
     def forget(self) -> None:  # noqa: B027 (most have nothing to forget)

@@ -20,7 +20,7 @@ from hpc_collectors.pbs.reservations import parse_reservations
 from hpc_collectors.pbs.settings import PbsSettings
 from hpc_collectors.policies import Reservation
 from hpc_collectors.records import Listing, Node
-from hpc_collectors.remembered import Remembered
+from hpc_collectors.remembered import Remembered, may_be_on_new_node
 from hpc_collectors.tools import Command, Output, Parsed, Tools
 
 log = logging.getLogger(__name__)
@@ -234,7 +234,8 @@ class Client:
         """Vnodes seldom change, so they are listed once an hour, or sooner for a new one."""
         if not jobs:
             return
-        self._vnodes_by_name.get(name for job in jobs for name in job.vnode_names())
+        recent = (placed for placed in jobs if may_be_on_new_node(placed.job))
+        self._vnodes_by_name.get(name for placed in recent for name in placed.vnode_names())
         for placed in jobs:
             if placed.job.whole_nodes or self._vnodes.forces_exclusive:
                 self._vnodes.apply(placed)

@@ -64,7 +64,7 @@ class Pbs(Scheduler):
         self._running = run_limits.RunningJobs(self._client)
         self._history = History(self._client)
         self._nqstat = self.settings.source == "nqstat"
-        self._sightings = Sightings()
+        self._sightings = Sightings(lambda: self._client.jobs(wanted=is_active).records)
 
     @property
     def collectors(self) -> tuple[str, ...]:
@@ -199,12 +199,12 @@ class Pbs(Scheduler):
         return None
 
     def hidden_jobs(self, part: Part) -> HiddenJobs | None:
-        if not (setting := self.privacy_setting()) or self._sightings.several_users:
+        if not (setting := self.privacy_setting()):
             return None
         user = self.tools.runs_as("qstat")
         hosts = _hosts_with_rights(self._server(), user) if user else []
         # PBS goes by the name that it finds for this machine, which may be another than ours.
-        if any(map(_is_this_host, hosts)):
+        if any(map(_is_this_host, hosts)) or self._sightings.several_users():
             return None
         return hidden_by(setting, user, is_certain=bool(user) and not hosts)
 

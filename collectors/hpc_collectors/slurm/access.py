@@ -26,8 +26,3 @@ def refusal_means_hidden(what: str) -> Iterator[None]:
         if "permission denied" in error.stderr or "Invalid user id" in error.stderr:
             raise hidden(what) from None
         raise
-
-
-def has_word(settings: Mapping[str, str], key: str, word: str) -> bool:
-    """Whether a list such as PrivateData holds this word."""
-    return word in settings.get(key, "").lower().replace(",", " ").split()

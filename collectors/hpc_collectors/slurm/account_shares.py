@@ -8,8 +8,9 @@ from hpc_collectors.errors import CollectionError, CommandFailed, NotApplicable
 from hpc_collectors.policies import AccountShare
 from hpc_collectors.records import Listing
 from hpc_collectors.slurm import site
-from hpc_collectors.slurm.access import NO_ACCOUNTING, ReadSettings, has_word, hidden
-from hpc_collectors.slurm.meter import Runner
+from hpc_collectors.slurm.access import NO_ACCOUNTING, ReadSettings, hidden
+from hpc_collectors.slurm.runner import Runner
+from hpc_collectors.slurm.site import has_word
 
 FIELDS = ("Account", "User", "NormShares", "EffectvUsage", "FairShare", "LevelFS")
 

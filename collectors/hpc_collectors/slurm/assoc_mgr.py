@@ -11,12 +11,12 @@ from hpc_collectors.records import Listing
 from hpc_collectors.slurm.access import (
     NO_ACCOUNTING,
     ReadSettings,
-    has_word,
     hidden,
     refusal_means_hidden,
 )
-from hpc_collectors.slurm.meter import Runner
 from hpc_collectors.slurm.resources import MIB
+from hpc_collectors.slurm.runner import Runner
+from hpc_collectors.slurm.site import has_word
 
 QUERY = ("-o", "show", "assoc_mgr", "flags=assoc,qos")
 BUDGETS = ("GrpTRESMins", "GrpWall")

@@ -1,17 +1,13 @@
 """What sacct's rows tell of how a run ended."""
 
-import posixpath
 import re
 from functools import lru_cache
 from sys import intern
 
-from hpc_collectors.records import Ending, Job
+from hpc_collectors.records import Ending
 from hpc_collectors.slurm.resources import usage_entry
 
 _CODE = re.compile(r"(\d{1,9}):(\d{1,9})", re.ASCII)
-_PATTERN = re.compile(r"%(\d{0,2})(.)", re.ASCII)
-_WIDEST_NUMBER = 10
-_NO_TASK = "4294967294"  # what %a gives outside an array
 _NO_ENERGY = frozenset(("0", "4294967294", "18446744073709551614", "18446744073709551615"))
 _STEP_CAUSES = ("TIMEOUT", "NODE_FAIL", "OUT_OF_MEMORY")  # the weightiest last
 _CUT_BY = 128
@@ -29,27 +25,6 @@ def energy(tres: str) -> int | None:
     joules = usage_entry(tres, "energy") if "energy=" in tres else None
     is_real = joules and joules.isdecimal() and len(joules) < 19 and joules not in _NO_ENERGY
     return int(joules) if joules and is_real else None
-
-
-def expanded(pattern: str, directory: str, job: Job) -> str:
-    """The path that sbatch's `-o` stands for. What only the node knew, such as %N, is left in.
-
-    sacct's own --expand-patterns writes `(null)` for that.
-    """
-    if not pattern:
-        return ""
-    array, _, task = job.id.partition("_")
-    numbers = {"j": job.raw_id, "J": job.raw_id, "n": "0", "t": "0"}
-    numbers |= {"A": array, "a": task} if task else {"A": job.raw_id, "a": _NO_TASK}
-    words = {"%": "%", "u": job.user, "x": job.name, "s": "batch"}
-
-    def value(match: re.Match[str]) -> str:
-        if number := numbers.get(match[2]):
-            return number.zfill(min(_WIDEST_NUMBER, int(match[1] or 0)))
-        return words.get(match[2], match[0])
-
-    path = pattern.replace("\\", "") if "\\" in pattern else _PATTERN.sub(value, pattern)
-    return path if path.startswith("/") else posixpath.join(directory, path)
 
 
 def note_step(ending: Ending, name: str, state: str, code: str, highest_code: str) -> None:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Literal
 
 from hpc_collectors.records import Advice, Job, Node, Usage
+from hpc_collectors.remembered import may_be_on_new_node
 from hpc_collectors.scheduler import USE_PROMETHEUS
 from hpc_collectors.slurm import site
 from hpc_collectors.slurm.resources import GpuFigures
@@ -83,7 +84,7 @@ class GpuReader:
             return False
         if all(kind for kind, _ in job.gpus):
             return not any(_MIG_TYPE.search(kind) for kind, _ in job.gpus)
-        has_mig = self._has_mig(job.hosts)
+        has_mig = self._has_mig(job.hosts if may_be_on_new_node(job) else ())
         return bool(job.hosts) and not any(has_mig.get(host, True) for host in job.hosts)
 
     def _shows_no_use(self, figures: GpuFigures) -> bool:

@@ -8,24 +8,28 @@ from itertools import takewhile
 from hpc_collectors import streams
 from hpc_collectors.errors import CollectionError
 from hpc_collectors.records import Job, Listing, Node
-from hpc_collectors.remembered import Remembered
+from hpc_collectors.remembered import Remembered, may_be_on_new_node
 from hpc_collectors.slurm import gpus, reservations, sacct, sinfo, site
 from hpc_collectors.slurm.layout import Shape, Specialised, fit_to_nodes, parse_specialised
-from hpc_collectors.slurm.meter import Runner
+from hpc_collectors.slurm.runner import Runner
 from hpc_collectors.slurm.table import Table
+
+_SETTINGS_SECONDS, _SHAPES_SECONDS = 120, 300  # `scontrol reconfigure` tells nobody
 
 
 class Inventory:
     def __init__(self, run: Runner) -> None:
         self._run = run
-        self.settings = Remembered(lambda: run("scontrol", ["show", "config"], site.parse_settings))
+        self.settings = Remembered(
+            lambda: run("scontrol", ["show", "config"], site.parse_settings), _SETTINGS_SECONDS
+        )
         self.dbd_settings = Remembered(
             lambda: run("sacctmgr", ["show", "config"], site.parse_settings)
         )
         self.has_mig = Remembered(lambda: gpus.nodes_with_mig(self.nodes().records))
         self._sacct_fields = Remembered(self._ask_sacct_fields)
         self._specialised = Remembered(self._ask_specialised)
-        self._shapes = Remembered(self._ask_shapes)
+        self._shapes = Remembered(self._ask_shapes, _SHAPES_SECONDS)
 
     def forget(self) -> None:
         for each in vars(self).values():
@@ -47,8 +51,8 @@ class Inventory:
             for job in jobs:
                 job.memory = None
         placed = [job for job in jobs if job.hosts or job.usable_cpus]
-        hosts = {host for job in placed for host in job.hosts}
-        shapes = self._shapes.get(hosts, refresh) if hosts else {}
+        hosts = (host for job in placed if may_be_on_new_node(job) for host in job.hosts)
+        shapes = self._shapes.get(hosts, refresh) if any(job.hosts for job in placed) else {}
         for job in placed:
             fit_to_nodes(job, shapes)
         return lacks_memory, shapes
@@ -56,7 +60,8 @@ class Inventory:
     def table_of_endings(self, refresh: bool = True) -> Table:
         """sacct's fields for runs that may have ended. One that it lacks would fail the call."""
         known = self._sacct_fields.get(refresh=refresh)
-        return Table([*sacct.FIELDS, *takewhile(known.__contains__, sacct.ENDING_FIELDS)])
+        newer = takewhile(lambda name: name.lower() in known, sacct.NEWER_FIELDS)
+        return Table([*sacct.FIELDS, *newer])
 
     def _sinfo(self) -> Listing[sinfo.Row]:
         is_20_11 = self.settings.get().get("SLURM_VERSION", "").startswith("20.")
@@ -65,7 +70,7 @@ class Inventory:
         return self._run("sinfo", args, partial(sinfo.parse_rows, table))
 
     def _ask_sacct_fields(self) -> dict[str, None]:
-        return dict.fromkeys(self._run("sacct", ["-e"], streams.text).split())
+        return dict.fromkeys(self._run("sacct", ["-e"], streams.text).lower().split())
 
     def _ask_shapes(self) -> dict[str, Shape]:
         rows = self._sinfo()

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 
 from hpc_collectors.policies import License
 from hpc_collectors.records import Listing
-from hpc_collectors.slurm.meter import Runner
 from hpc_collectors.slurm.one_liners import parse_records
+from hpc_collectors.slurm.runner import Runner
 from hpc_collectors.units import parse_count
 
 

@@ -1,18 +1,19 @@
 """Asks sstat and sacct what running jobs have used."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from hpc_collectors.errors import CommandFailed, NotApplicable, TooMuch
 from hpc_collectors.records import Job, Listing, Usage
 from hpc_collectors.slurm import sacct, site, sstat
 from hpc_collectors.slurm.gpus import GpuReader
+from hpc_collectors.slurm.runner import Runner
 from hpc_collectors.slurm.sacct import Run
 from hpc_collectors.slurm.sstat import LiveStep
 from hpc_collectors.slurm.table import Table
-from hpc_collectors.tools import Output, Parsed
+from hpc_collectors.tools import Output
 
 JOBS_PER_CALL = 50
 SSTAT_CURE = (
@@ -22,12 +23,6 @@ SSTAT_CURE = (
 _MAX_TIMEOUTS = 2  # one may be a hung node; more would only add to a slow controller's load
 
 LiveSteps = Mapping[str, list[LiveStep]]
-
-
-class Runner(Protocol):
-    def __call__(
-        self, tool: str, args: Sequence[str], parse: Callable[[Output], Parsed]
-    ) -> Parsed: ...
 
 
 class Meter:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from hpc_collectors.policies import QueueState
 from hpc_collectors.records import Listing
 from hpc_collectors.slurm.access import refusal_means_hidden
-from hpc_collectors.slurm.meter import Runner
 from hpc_collectors.slurm.one_liners import parse_records
+from hpc_collectors.slurm.runner import Runner
 from hpc_collectors.slurm.values import NO_VALUE, parse_limit, parse_optional_count
 from hpc_collectors.units import parse_size
 

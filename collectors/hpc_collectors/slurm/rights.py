@@ -1,18 +1,19 @@
 """What PrivateData hides from whoever runs Slurm's tools."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 
 from hpc_collectors import streams
 from hpc_collectors.errors import CollectionError, CommandFailed
 from hpc_collectors.privacy import SETTINGS_HOLD_SECONDS, Sightings, hidden_by
-from hpc_collectors.records import Advice, HiddenJobs
+from hpc_collectors.records import Advice, HiddenJobs, Job
 from hpc_collectors.remembered import Remembered
 from hpc_collectors.scheduler import Part
 from hpc_collectors.slurm import site
-from hpc_collectors.slurm.access import has_word
 from hpc_collectors.slurm.inventory import Inventory
-from hpc_collectors.slurm.meter import Runner
+from hpc_collectors.slurm.runner import Runner
+from hpc_collectors.slurm.site import has_word
 from hpc_collectors.tools import Tools
 
 # slurmctld answers squeue by the one file, and slurmdbd answers sacct by the other.
@@ -22,18 +23,22 @@ _SOURCES: dict[Part, tuple[str, str]] = {
 }
 # A small question that slurmdbd answers only for operators and those above them.
 _OPERATORS_ONLY = ["-P", "show", "problem", "account=root", "users=root"]
+_UNKNOWN = ""  # the account behind ssh or a wrapper
+_ABOUT_USERS = ("jobs", "usage", "users", "accounts")
 
 
 class Rights:
-    def __init__(self, tools: Tools, run: Runner, inventory: Inventory) -> None:
+    def __init__(
+        self, tools: Tools, run: Runner, inventory: Inventory, look: Callable[[Part], list[Job]]
+    ) -> None:
         self._tools = tools
         self._run = run
         self._inventory = inventory
-        self._level = Remembered(self._ask_operator, SETTINGS_HOLD_SECONDS)
-        self.sightings = {part: Sightings() for part in _SOURCES}
+        self._levels = Remembered(self._ask_levels, SETTINGS_HOLD_SECONDS)
+        self.sightings = {part: Sightings(partial(look, part)) for part in _SOURCES}
 
     def forget(self) -> None:
-        self._level.forget()
+        self._levels.forget()
 
     def hidden_jobs(self, part: Part) -> HiddenJobs | None:
         tool, file = _SOURCES[part]
@@ -46,7 +51,7 @@ class Rights:
 
     def privacy_setting(self) -> str | None:
         for part, (_, file) in _SOURCES.items():
-            if has_word(self._settings(part), "PrivateData", "jobs"):
+            if any(has_word(self._settings(part), "PrivateData", word) for word in _ABOUT_USERS):
                 return f"PrivateData in {file}"
         return None
 
@@ -62,16 +67,18 @@ class Rights:
     def sees_all(self, part: Part) -> bool | None:
         """Whether PrivateData hides nothing from us; None if that cannot be told."""
         user = self._tools.runs_as(_SOURCES[part][0])
-        if not user and self.sightings[part].several_users:
-            return True
         settings = self._inventory.settings.get()
         if site.is_privileged(settings, user):
             return True
-        if not site.has_accounting(settings):  # then there are no operators
-            return False if user else None
-        is_operator = self._level.get().get("is_operator")
-        # A wrapper around only one of the tools may well be sudo.
-        return is_operator if is_operator or user == self._tools.runs_as("sacctmgr") else None
+        has_levels = site.has_accounting(settings) or not settings  # slurmdbd keeps them
+        if user:
+            return has_levels and self._levels.get().get(user)
+        is_operator = None
+        if has_levels and not self._tools.runs_as("sacctmgr"):  # then it is run in the same way
+            is_operator = self._levels.get().get(_UNKNOWN)
+        if is_operator or not self.sightings[part].several_users():
+            return is_operator
+        return None if is_operator is False else True  # a coordinator is shown several, not all
 
     def _settings(self, part: Part) -> Mapping[str, str]:
         if part == "queue":
@@ -82,11 +89,27 @@ class Rights:
             return {}
         return self._inventory.dbd_settings.fresh(SETTINGS_HOLD_SECONDS)
 
-    def _ask_operator(self) -> dict[str, bool]:
+    def _ask_levels(self) -> dict[str, bool]:
+        """Whether each account that runs a tool may see all; absent if slurmdbd does not say."""
+        users = {self._tools.runs_as(tool) or _UNKNOWN for tool, _ in _SOURCES.values()}
+        found = {user: self._ask_about(user) if user else self._try_as_operator() for user in users}
+        return {user: sees_all for user, sees_all in found.items() if sees_all is not None}
+
+    def _ask_about(self, user: str) -> bool:
+        args = ["-nP", "show", "user", f"names={user}", "withcoord", "format=Admin,Coord"]
+        for line in self._run("sacctmgr", args, streams.text).splitlines():
+            level, _, accounts = line.partition("|")
+            # A coordinator of root sees all once Slurm has added the accounts below it.
+            coordinates_all = "root" in accounts.split(",") and accounts != "root"
+            if level in ("Operator", "Administrator") or coordinates_all:
+                return True
+        return False
+
+    def _try_as_operator(self) -> bool | None:
         try:
             answer = self._run("sacctmgr", _OPERATORS_ONLY, streams.text)
         except CommandFailed as error:
             if "permission denied" not in error.stderr:
                 raise
-            return {"is_operator": False}
-        return {"is_operator": True} if "|Problem" in answer else {}
+            return False
+        return "|Problem" in answer or None

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct, field
 
 from hpc_collectors.records import Ending, Job, Listing
-from hpc_collectors.slurm import ending, jobstats, values
+from hpc_collectors.slurm import ending, jobstats, outputs, values
 from hpc_collectors.slurm.hostlist import parse_hosts
 from hpc_collectors.slurm.resources import (
     GpuFigures,
@@ -50,13 +50,13 @@ class Row(Struct, gc=False):
     qos: str = field(name="QOS")
     reservation: str = field(name="Reservation")
     requested_cpus: str = field(name="ReqCPUS")
-    # ENDING_FIELDS, of which a call has as many as its release knows.
-    exit_code: str = field(name="ExitCode", default="")
-    highest_code: str = field(name="DerivedExitCode", default="")
-    directory: str = field(name="WorkDir", default="")
+    exit_code: str = field(name="ExitCode")
+    highest_code: str = field(name="DerivedExitCode")
+    # NEWER_FIELDS, of which a call has as many as its release knows.
     failed_node: str = field(name="FailedNode", default="")  # from 23.02
     output: str = field(name="StdOut", default="")  # from 24.05
     errors: str = field(name="StdErr", default="")
+    directory: str = field(name="WorkDir", default="")  # older, but of no use without those
 
 
 class Run(NamedTuple):
@@ -66,8 +66,8 @@ class Run(NamedTuple):
 
 
 _ALL_FIELDS: tuple[str, ...] = Row.__struct_encode_fields__
-_FIRST_OF_ENDING = _ALL_FIELDS.index("ExitCode")
-FIELDS, ENDING_FIELDS = _ALL_FIELDS[:_FIRST_OF_ENDING], _ALL_FIELDS[_FIRST_OF_ENDING:]
+_FIRST_NEWER = _ALL_FIELDS.index("FailedNode")
+FIELDS, NEWER_FIELDS = _ALL_FIELDS[:_FIRST_NEWER], _ALL_FIELDS[_FIRST_NEWER:]
 # RS: resizing a job closes one record and opens another.
 ENDED_STATES = "CD,F,CA,TO,OOM,NF,PR,DL,BF,RQ,RS"
 
@@ -110,8 +110,8 @@ def parse_runs(table: Table, chunks: Iterable[bytes], listing: Listing[Any]) -> 
                     if row.state != "COMPLETED":
                         ending.note_step(end, step_name, row.state, row.exit_code, highest_code)
                     # Without an extern step, the job's own row leaves out its script's energy.
-                    if step_name == "batch" and run.job.nodes == 1 and end.energy is None:
-                        end.energy = ending.energy(row.usage)
+                    if step_name == "batch" and run.job.nodes == 1:
+                        end.energy = max(end.energy or 0, ending.energy(row.usage) or 0) or None
         except ValueError as error:
             listing.skip("bad_value", f"job {row.job_id[:40]}: {error}")
     if run:
@@ -181,9 +181,7 @@ def _ending(row: Row, job: Job) -> Ending:
     )
     if job.started:  # else sacct prints 0:0, which would pass for success
         end.exit_code, end.signal = exit_code, signal
-        end.output_path = ending.expanded(row.output, row.directory, job)
-        if row.errors != row.output:
-            end.error_path = ending.expanded(row.errors, row.directory, job)
+        outputs.note(end, job, outputs.Patterns(row.output, row.errors, row.directory))
     return end
 
 

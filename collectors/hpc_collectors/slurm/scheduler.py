@@ -1,6 +1,7 @@
 """What to run on a Slurm cluster."""
 
 import re
+import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Annotated, Any
@@ -45,10 +46,11 @@ from hpc_collectors.slurm import (
     squeue,
     sshare,
 )
-from hpc_collectors.slurm.access import NO_ACCOUNTING, has_word, hidden
+from hpc_collectors.slurm.access import NO_ACCOUNTING, hidden
 from hpc_collectors.slurm.inventory import Inventory
 from hpc_collectors.slurm.meter import SSTAT_CURE, Meter
 from hpc_collectors.slurm.one_job import find_job, since_resize
+from hpc_collectors.slurm.outputs import ControllerPaths
 from hpc_collectors.slurm.rights import Rights
 from hpc_collectors.slurm.table import Table
 from hpc_collectors.tools import Command, Output, Parsed, Tools
@@ -96,7 +98,8 @@ class Slurm(Scheduler):
         self._inventory = Inventory(self.run)
         self._known_jobs: dict[int, Job] = {}
         self._fitted_by: object = None
-        self._rights = Rights(tools, self.run, self._inventory)
+        self._rights = Rights(tools, self.run, self._inventory, self._some_jobs)
+        self._paths = ControllerPaths(self.run)
 
     @property
     def collectors(self) -> tuple[str, ...]:
@@ -171,7 +174,7 @@ class Slurm(Scheduler):
 
     def reservations(self) -> Listing[Reservation]:
         # The answer does not show that it is trimmed.
-        is_private = has_word(self._known_site(), "PrivateData", "reservations")
+        is_private = site.has_word(self._known_site(), "PrivateData", "reservations")
         if is_private and self._rights.sees_all("queue") is False:
             raise hidden("the reservations")
         bookings = self._inventory.bookings()
@@ -180,7 +183,9 @@ class Slurm(Scheduler):
         return listing
 
     def history(self, start: int, end: int) -> Listing[Job]:
-        return self.history_of(start, end, Selection())
+        listing = self.history_of(start, end, Selection())
+        self._add_paths(listing.records)
+        return listing
 
     def history_of(self, start: int, end: int, selection: Selection) -> Listing[Job]:
         window = ["-S", f"uts{start}", "-E", f"uts{end}", "-s", sacct.ENDED_STATES]
@@ -191,9 +196,12 @@ class Slurm(Scheduler):
         return self._sacct(["-S", f"uts{moment - 1}", "-E", f"uts{moment}", "-s", "R"], selection)
 
     def history_kept(self) -> int | None:
-        if not site.has_accounting(self._known_site()):
-            return None
-        return site.kept_seconds(self._inventory.dbd_settings.fresh(SETTINGS_HOLD_SECONDS))
+        if not site.keeps_jobs(self._known_site()):
+            return 0
+        return site.kept_seconds(self._dbd(), int(time.time()))
+
+    def history_lifetime(self) -> int | None:
+        return site.lifetime(self._dbd())
 
     def hidden_jobs(self, part: Part) -> HiddenJobs | None:
         return self._rights.hidden_jobs(part)
@@ -239,6 +247,7 @@ class Slurm(Scheduler):
 
     def runs_of(self, job_id: str) -> list[Job]:
         earlier, latest = self._find(job_id)
+        self._add_paths(earlier + latest)
         return earlier + [since_resize(job, earlier) for job in latest]
 
     @classmethod
@@ -262,13 +271,28 @@ class Slurm(Scheduler):
             job_id, self._squeue, meter, lambda: site.keeps_steps(settings()), table
         )
         self._inventory.fit(earlier + jobs, refresh=False)
-        user = self.tools.runs_as("squeue")
-        for job in jobs:
-            if job.runaway and job.user != user and site.hides_jobs(settings(), user):
+        for job in (job for job in jobs if job.runaway):
+            if (unseen := self.hidden_jobs("queue")) and job.user != unseen.seen_user:
                 job.runaway = False
-            elif job.runaway and job.elapsed:  # sacct's clock for it never stops
+            elif job.elapsed:  # sacct's clock for it never stops
                 job.elapsed = min(job.elapsed, job.time_limit) if job.time_limit else None
         return earlier, jobs
+
+    def _add_paths(self, jobs: Sequence[Job]) -> None:
+        if "StdOut" not in self._inventory.table_of_endings(refresh=False).fields:
+            since = time.time() - site.listed_seconds(self._inventory.settings.get(refresh=False))
+            self._paths.fill_in(job for job in jobs if (job.ended or 0) > since)
+
+    def _some_jobs(self, part: Part) -> list[Job]:
+        now = int(time.time())
+        if part == "queue":
+            return self._squeue().records
+        return self.history_of(now - 3600, now, Selection()).records
+
+    def _dbd(self) -> Mapping[str, str]:
+        if not site.has_accounting(self._known_site()):
+            return {}
+        return self._inventory.dbd_settings.fresh(SETTINGS_HOLD_SECONDS)
 
     def _gpu_reader(self, refresh: bool = True) -> gpus.GpuReader:
         return gpus.GpuReader(

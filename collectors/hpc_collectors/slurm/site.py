@@ -1,7 +1,9 @@
 """The site's Slurm settings, and which of them leave our figures incomplete."""
 
+import math
 import os
 import re
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -59,10 +61,25 @@ def has_accounting(settings: Mapping[str, str]) -> bool:
     return "slurmdbd" in settings.get("AccountingStorageType", "")
 
 
-def kept_seconds(dbd_settings: Mapping[str, str]) -> int | None:
+def lifetime(dbd_settings: Mapping[str, str]) -> int | None:
     """For how long slurmdbd keeps an ended job at the least; None is for ever."""
     match = _PURGE_AFTER.match(dbd_settings.get("PurgeJobAfter", ""))
     return int(match[1]) * _PURGE_UNITS[match[2]] if match else None
+
+
+def kept_seconds(dbd_settings: Mapping[str, str], now: int) -> int | None:
+    """How far back slurmdbd has every job. It purges months whole, on the first of each."""
+    match = _PURGE_AFTER.match(dbd_settings.get("PurgeJobAfter", ""))
+    if not match or match[2] != "month":
+        return lifetime(dbd_settings)
+    year, month = time.localtime(now)[:2]
+    return now - int(time.mktime((year, month - int(match[1]), 1, 0, 0, 0, 0, 0, -1)))
+
+
+def listed_seconds(settings: Mapping[str, str]) -> float:
+    """For how long the controller keeps an ended job; 0 if that is unknown."""
+    seconds = settings.get("MinJobAge", "").partition(" ")[0]
+    return int(seconds) or math.inf if seconds.isdecimal() else 0
 
 
 def gathers_usage(settings: Mapping[str, str]) -> bool:
@@ -70,7 +87,11 @@ def gathers_usage(settings: Mapping[str, str]) -> bool:
 
 
 def keeps_steps(settings: Mapping[str, str]) -> bool:
-    return {"nosteps", "nojobs"}.isdisjoint(_words(settings, "AccountingStorageEnforce"))
+    return keeps_jobs(settings) and not has_word(settings, "AccountingStorageEnforce", "nosteps")
+
+
+def keeps_jobs(settings: Mapping[str, str]) -> bool:
+    return not has_word(settings, "AccountingStorageEnforce", "nojobs")
 
 
 def schedules_memory(settings: Mapping[str, str]) -> bool:
@@ -79,13 +100,9 @@ def schedules_memory(settings: Mapping[str, str]) -> bool:
     return not is_known or "memory" in settings.get("SelectTypeParameters", "").lower()
 
 
-def hides_jobs(settings: Mapping[str, str], user: str | None) -> bool:
-    """Whether squeue may leave out the jobs of others than `user`."""
-    return "jobs" in _words(settings, "PrivateData") and not is_privileged(settings, user)
-
-
-def _words(settings: Mapping[str, str], key: str) -> list[str]:
-    return re.split(r"[,\s]+", settings.get(key, "").lower())
+def has_word(settings: Mapping[str, str], key: str, word: str) -> bool:
+    """Whether a list such as PrivateData holds this word."""
+    return word in re.split(r"[,\s]+", settings.get(key, "").lower())
 
 
 def is_privileged(settings: Mapping[str, str], user: str | None) -> bool:
@@ -93,8 +110,8 @@ def is_privileged(settings: Mapping[str, str], user: str | None) -> bool:
 
 
 def privacy_advice(file: str, settings: Mapping[str, str], user: str | None) -> Advice | None:
-    private = _words(settings, "PrivateData")
-    if hidden := [what for key, what in _HIDDEN_BY_PRIVATE_DATA.items() if key in private]:
+    private = (key for key in _HIDDEN_BY_PRIVATE_DATA if has_word(settings, "PrivateData", key))
+    if hidden := [_HIDDEN_BY_PRIVATE_DATA[key] for key in private]:
         return Advice(
             f"PrivateData in {file} hides {' and '.join(hidden)} from ordinary users, silently",
             f"make the exporter's user an operator: sacctmgr add user {user or 'USER'}"

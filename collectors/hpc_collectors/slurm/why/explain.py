@@ -6,7 +6,7 @@ from itertools import chain
 from hpc_collectors.policies import Explanation
 from hpc_collectors.records import Job
 from hpc_collectors.scheduler import Scheduler
-from hpc_collectors.slurm.meter import Runner
+from hpc_collectors.slurm.runner import Runner
 from hpc_collectors.slurm.why import holds, place, supply
 from hpc_collectors.slurm.why.inquiry import Inquiry
 from hpc_collectors.slurm.why.limits import explain_limits, named_limit

@@ -12,9 +12,9 @@ from hpc_collectors.records import Job, Listing, Node
 from hpc_collectors.scheduler import Scheduler
 from hpc_collectors.slurm import site
 from hpc_collectors.slurm.hostlist import parse_hosts
-from hpc_collectors.slurm.meter import Runner
 from hpc_collectors.slurm.partitions import Partition, read_partitions
 from hpc_collectors.slurm.resources import MIB
+from hpc_collectors.slurm.runner import Runner
 from hpc_collectors.slurm.table import Table
 from hpc_collectors.slurm.values import NO_VALUE, parse_limit, parse_time
 from hpc_collectors.slurm.why import words

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from hpc_collectors.policies import Explanation
-from hpc_collectors.slurm.access import has_word
 from hpc_collectors.slurm.assoc_mgr import BUDGETS, counts_time
+from hpc_collectors.slurm.site import has_word
 from hpc_collectors.slurm.why import words
 from hpc_collectors.slurm.why.binding import Binding, Bindings, bindings_of
 from hpc_collectors.slurm.why.inquiry import Inquiry

@@ -8,7 +8,7 @@ from hpc_collectors.errors import CollectionError
 from hpc_collectors.policies import Explanation
 from hpc_collectors.records import Listing
 from hpc_collectors.slurm import values
-from hpc_collectors.slurm.access import has_word
+from hpc_collectors.slurm.site import has_word
 from hpc_collectors.slurm.table import Table
 from hpc_collectors.slurm.why import words
 from hpc_collectors.slurm.why.inquiry import Inquiry
