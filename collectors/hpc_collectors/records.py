@@ -69,7 +69,7 @@ class Ending(Struct, gc=False, kw_only=True):
     output_path: str = ""
     error_path: str = ""  # empty if errors go to `output_path` too
     energy: int | None = None  # joules; Slurm's is the whole draw of the nodes, even shared ones
-    first_started: int | None = None  # the job's own start, if this run began at a resize
+    first_started: int | None = None  # the job's start, where old Slurm repeats it after a resize
 
 
 class Job(Struct, gc=False):

@@ -37,13 +37,13 @@ class Remembered(Generic[Value]):
     def get(self, needed: Iterable[str] = (), refresh: bool = True) -> Mapping[str, Value]:
         """Asks when that is due, or for a name that is new. In an outage the last answer serves."""
         now = monotonic()
-        lacking = {name for name in needed if name not in self._answer}
+        needed = set(needed)
         is_due = now >= self._due and (refresh or not self._answer)
-        if is_due or not lacking <= self._lacking:
-            self._lacking = lacking if is_due else lacking | self._lacking
+        if is_due or any(name not in self._answer for name in needed - self._lacking):
             self._due = now + _RETRY_SECONDS
             with suppress(CollectionError):  # the collectors that own these commands report it
                 self.fresh()
+            self._lacking = (needed if is_due else needed | self._lacking) - self._answer.keys()
         return self._answer
 
     def fresh(self, within: float = 0) -> Mapping[str, Value]:

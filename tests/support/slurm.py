@@ -1,6 +1,10 @@
 """Slurm's output for tests: the lab's captures, and rows made to order."""
 
+from contextlib import nullcontext
+
+from hpc_collectors.errors import CommandFailed
 from hpc_collectors.slurm.table import Table
+from hpc_collectors.tools import Output, Tools
 from tests.support.replay import FIXTURES
 
 CAPTURES = FIXTURES / "slurm"
@@ -49,3 +53,41 @@ def replay_lab(replay):
     replay.add("sshare", policies / "sshare.txt", when="NormShares")
     cluster = {"name": "lab", "scheduler": "slurm", "commands": replay.commands}
     return cluster | {"collectors": {"usage": False}}
+
+
+class MadeToOrder(Tools):
+    """Slurm's tools, without a process. The last answer whose key begins the command wins.
+
+    An answer is text, an error, or rows, of which the fields that were asked for are printed.
+    """
+
+    def __init__(self, answers, user=None):
+        self.answers, self.user, self.calls = dict(answers), user, []
+
+    def runs_as(self, tool):
+        return self.user
+
+    def start(self, command):
+        self.calls.append(line := " ".join([command.tool, *command.args]))
+        found = [answer for key, answer in self.answers.items() if line.startswith(key)]
+        answer = found[-1] if found else CommandFailed(f"no answer to {line}", 1, "")
+        if isinstance(answer, Exception):
+            raise answer
+        text = answer if isinstance(answer, str) else _table(command.args, answer)
+        return nullcontext(Output([text.encode()]))
+
+
+def _table(args, rows):
+    if "-O" in args:
+        columns = [each.split(":") for each in args[args.index("-O") + 1].split(",")]
+        fields, token = [name for name, _ in columns], columns[0][1]
+    else:
+        fields, token = args[-1].split(","), args[-3].removeprefix("--delimiter=")
+    lines = [fields, *([row.get(field, "") for field in fields] for row in rows)]
+    return "".join("".join(f"{cell}{token}" for cell in line) + "\n" for line in lines)
+
+
+def config_text(**settings):
+    """As `scontrol show config` prints it."""
+    usual = {"PrivateData": "none", "AccountingStorageType": "accounting_storage/slurmdbd"}
+    return "".join(f"{key} = {value}\n" for key, value in (usual | settings).items())

@@ -50,6 +50,14 @@ class OarLab:
         return str(self.sql(f"SELECT min(job_id) FROM jobs WHERE job_name = '{name}'")[0][0])
 
     @contextmanager
+    def unreachable(self, node):
+        (flag := self.folder / f"unreachable-{node}").touch()
+        try:
+            yield
+        finally:
+            flag.unlink()
+
+    @contextmanager
     def database_stopped(self):
         self.do("stop-db")
         try:

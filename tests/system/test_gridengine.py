@@ -112,6 +112,16 @@ def test_ended_jobs_match_qacct(scheduler, lab):
     assert outcomes == {"completed": 6, "failed": 1, "requeued": 1, "timeout": 1}
 
 
+def test_endings_are_those_that_the_jobs_were_given(scheduler, lab):
+    ends = {job.name: job.ending for job in scheduler.history(0, int(time.time())).records}
+    codes = {name: (end.exit_code, end.signal, end.failure_code) for name, end in ends.items()}
+    assert codes["busy-done"] == (0, 0, 0)
+    assert codes["failed"] == (3, 0, 0)
+    (killed,) = (each for each in lab.qacct() if each["jobname"] == "timeout")
+    assert codes["timeout"] == (None, 9, int(killed["failed"].split()[0]))
+    assert scheduler.history_kept() is scheduler.hidden_jobs("history") is None
+
+
 def test_use_of_running_jobs(scheduler, lab):
     def has_all_its_cpu_time():
         jobs = {job.name: job for job in scheduler.queue().records}
@@ -278,6 +288,32 @@ def test_qsub_takes_the_advised_options_and_the_job_keeps_its_memory(scheduler, 
     assert int((lab.folder / "out" / f"advised.o{number}").read_text()) * 1024 == 4 * GIB
 
 
+def test_every_run_of_a_rescheduled_job_in_a_new_environment(scheduler, lab):
+    scheduler.queue()  # it now knows the site as it was
+    settings = lab.folder / "new.pe"
+    settings.write_text(re.sub(r"(?m)^(pe_name +)smp", r"\1new", lab.run("qconf", "-sp", "smp")))
+    lab.run("qconf", "-Ap", settings)
+    lab.run("qconf", "-aattr", "queue", "pe_list", "new", "all.q")
+    script = "[ $RESTARTED = 1 ] || exit 99; until [ -e again ]; do sleep 0.2; done; kill -SEGV $$"
+    number = lab.submit(script, "-h", "-q", "all.q", "-pe", "new", "2")
+    (waiting,) = (job for job in scheduler.queue().records if job.id == number)
+    assert waiting.nodes == 1  # as the new environment's allocation rule says
+    lab.run("qrls", number)
+
+    def runs_are(*states):
+        runs = scheduler.runs_of(number)
+        assert tuple(run.state for run in runs) == states
+        return runs
+
+    eventually(lambda: runs_are("requeued", "running"), 60, 0.5)
+    (lab.folder / "out" / "again").touch()
+    first, last = eventually(lambda: runs_are("requeued", "failed"), 60, 0.5)
+    assert (first.ending.exit_code, first.ending.failure_code) == (99, 25)
+    assert (last.ending.signal, last.ending.failure_code) == (11, 100)
+    assert GridEngine(ProcessTools(60)).runs_of(number) == [first, last]
+    assert scheduler.job(number) == [last]
+
+
 def test_watch_follows_a_job_to_its_end(exporter, lab):
     number = lab.submit("until [ -e finish ]; do sleep 0.2; done; exit 3")
     argv, states = exporter.argv("watch", number, "--json", "--interval", "1"), []
@@ -289,7 +325,7 @@ def test_watch_follows_a_job_to_its_end(exporter, lab):
     assert (watch.returncode, "running" in states, states[-1]) == (0, True, "failed")
 
 
-def test_qmaster_stops_and_starts_and_the_file_is_rotated(exporter, lab):
+def test_qmaster_stops_and_starts_and_the_file_is_rotated(exporter, scheduler, lab):
     exporter.configure(LAB | {"interval": "3s", "stale_after": "6s"}, new_series_delay="0s")
     before = finished(exporter.once())
     daemon = exporter.serve()
@@ -308,3 +344,6 @@ def test_qmaster_stops_and_starts_and_the_file_is_rotated(exporter, lab):
     assert finished(exporter.once()) == before + 2
     shutil.rmtree(exporter.state)
     assert finished(exporter.once()) == before + 2
+    rotated.with_name("accounting.0.gz").unlink()
+    oldest = min(time.mktime(time.strptime(each["end_time"])) for each in lab.qacct())
+    assert scheduler.history_kept() == pytest.approx(time.time() - oldest, abs=3)

@@ -2,6 +2,7 @@
 
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 
@@ -166,3 +167,57 @@ def test_oarsub_takes_the_suggested_options(oar, lab):
     job_id = lab.submit("--hold", *options.split(), NAP)
     ((message,),) = lab.sql(f"SELECT message FROM jobs WHERE job_id = {job_id}")
     assert message.startswith("R=4,W=1:30:0,")
+
+
+def test_endings_are_those_that_the_jobs_were_given(oar, oar_lab):
+    runs = {job.name: job for job in oar.history(1, int(time.time())).records}
+    ends = {name: runs[name].ending for name in ("ended", "failed", "late", "deleted")}
+    assert {name: (e.state_word, e.exit_code, e.cancelled_by) for name, e in ends.items()} == {
+        "ended": ("Terminated", 0, ""),
+        "failed": ("Terminated", 3, ""),
+        "late": ("Error", None, ""),
+        "deleted": ("Error", None, "root"),
+    }
+    assert "WALLTIME" in ends["late"].cause.split()
+    assert "WORKING_DIRECTORY" in runs["bad-directory"].ending.cause.split()
+    assert Path(ends["failed"].output_path).name.endswith(f".{runs['failed'].id}.stdout")
+    assert Path(ends["failed"].output_path).exists()
+    assert Path(ends["failed"].error_path).exists()
+
+
+def test_a_node_that_fails_under_a_job_and_is_then_taken_out(oar, lab):
+    since = int(time.time())
+    change("""INSERT INTO resources (network_address, host, core, cpuset, state_num, drain)
+        SELECT 'extra', 'extra', 100 + i, i, 1, 'NO' FROM generate_series(0, 1) i""")
+    only_there = ("-l", "{host = 'extra'}/core=1,walltime=0:10")
+    signalled = lab.submit(*only_there, "kill -SEGV $$")
+    wait_for(lab, f"job_id = {signalled}", FINAL)
+    (run,) = oar.runs_of(signalled)
+    assert (run.ending.exit_code, run.ending.signal) == (None, 11)
+    lost = lab.submit("--hold", *only_there, NAP)
+    with lab.unreachable("extra"):
+        lab.run("oarresume", lost)
+        wait_for(lab, f"job_id = {lost}", FINAL)
+    (run,) = oar.runs_of(lost)
+    assert (run.state, run.ending.failed_node) == ("node_fail", "extra")
+    lab.run("oarnodesetting", "-h", "extra", "-s", "Dead", user="root")
+    lab.run("oarnodesetting", "-h", "extra", "-s", "Alive", user="root")
+    logged = lab.sql("""SELECT max(date_start) AS start, min(date_stop) AS stop, value
+        FROM resource_logs JOIN resources USING (resource_id)
+        WHERE host = 'extra' AND attribute = 'state' AND value <> 'Alive' GROUP BY value""")
+    # The lab's other nodes lack single cores, which is no outage.
+    suspected, dead = outages = oar.outages(since, int(time.time())).records
+    assert [(o.start, o.end, o.reason.partition(":")[0]) for o in outages] == sorted(logged)
+    assert (suspected.node, dead.node, dead.reason) == ("extra", "extra", "Dead")
+    assert suspected.reason.startswith("Suspected: ")
+
+
+def test_history_begins_at_the_oldest_job_that_was_not_purged(oar, oar_lab):
+    assert oar.history_kept() is oar.hidden_jobs("history") is None
+    change("CREATE TABLE purged AS SELECT * FROM jobs WHERE job_id = 1")
+    try:
+        change("DELETE FROM jobs WHERE job_id = 1")
+        ((oldest,),) = oar_lab.sql("SELECT min(stop_time) FROM jobs WHERE stop_time > 0")
+        assert oar.history_kept() == pytest.approx(time.time() - oldest, abs=5)
+    finally:
+        change("INSERT INTO jobs SELECT * FROM purged; DROP TABLE purged")

@@ -41,7 +41,7 @@ class Lookup:
             self._started, self._ended, self._read_to = {}, {}, 0
         details = read_details(self._client, [number]).get(number)
         queued = active.list_one(self._client, site, number, details) if details else []
-        if not queued or queued[0].array_id or every_run:
+        if not queued or queued[0].array_id or (every_run and details and details.has_run_before):
             self._read_ended(site, details.submitted if details else None)
         jobs = self._with_ended(queued)
         if every_run:

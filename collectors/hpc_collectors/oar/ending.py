@@ -9,7 +9,9 @@ from hpc_collectors.records import Ending, Job
 
 _ROUTINE_EVENTS = frozenset(("SWITCH_INTO_TERMINATE_STATE", "SEND_KILL_JOB"))
 _DELETED_BY = re.compile(r"User (\S+) requested to frag")
-_SUSPECTED = re.compile(r"suspects nodes for the job \d+ : (\S+)")
+_SUSPECTED = re.compile(
+    r"(?:suspects nodes for the job \d+ :|is in Error and the node|hashtable transfer on) (\S+)"
+)
 
 
 def read_ending(entry: Entry, job: Job) -> Ending:

@@ -31,7 +31,6 @@ class Entry(Struct, gc=False):
     initial_request: str | None = None
     stdout_file: str | int | None = None
     stderr_file: str | int | None = None
-    resubmit_job_id: int | None = None  # the job that this one repeats
 
     # OAR 2
     owner: str | None = None

@@ -27,7 +27,6 @@ class JobReader:
     def __init__(self, gpu_property: str, now: int) -> None:
         self.listing: Listing[Job] = Listing()
         self.holdings: list[Holding] = []  # only oarnodes can tell what their resources are
-        self.repeats: dict[str, int] = {}  # for a resubmitted job, the id that it had before
         self._arrays: set[str] = set()
         self._reserved_containers: set[str] = set()
         self._inner: list[tuple[Job, str]] = []
@@ -125,8 +124,6 @@ class JobReader:
 
         The oarsub line does too, but OAR 2 shows that to the job's owner alone.
         """
-        if entry.resubmit_job_id:
-            self.repeats[job.id] = entry.resubmit_job_id
         is_task = (entry.array_index or 0) > 1 or " --array" in (entry.initial_request or "")
         if entry.array_id and is_task:
             job.array_id = intern(str(entry.array_id))

@@ -30,8 +30,6 @@ _NO_MODULE = re.compile(r"No Perl (JSON|YAML) module|Unknown option: json", re.I
 # OAR 3 hides ended jobs from --sql unless it is given a range of dates as well.
 _ALL_TIME = ("--gantt", "1971-01-01 00:00:00, 2037-01-01 00:00:00")
 _TYPES_PER_CALL = 1000
-_MOST_RESUBMISSIONS = 100  # each takes a call
-_RESUBMITTED = "RESUBMIT_JOB_AUTOMATICALLY"
 _HOST_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
 _IN_UTC = {"TZ": "UTC"}  # dates are read in the tool's own zone
 
@@ -107,21 +105,14 @@ class Oar(Scheduler):
         self._map_expiry, self._version = 0.0, ""
 
     def job(self, job_id: str) -> list[Job]:
-        return self._one_job(job_id).listing.records
-
-    def runs_of(self, job_id: str) -> list[Job]:
-        """A job that OAR resubmits goes on under a new id, which names the one before."""
-        reader = self._one_job(job_id)
-        runs = reader.listing.records
-        while (earlier := reader.repeats.get(runs[0].id)) and len(runs) <= _MOST_RESUBMISSIONS:
-            reader = self._jobs(("-j", str(earlier)), int(self._clock()))
-            found = [
-                j for j in reader.listing.records if j.ending and _RESUBMITTED in j.ending.cause
-            ]
-            if not found:  # it has been purged, or its owner submitted it again
-                break
-            runs = found + runs
-        return runs
+        # oarstat would take 0 for the job in $OAR_JOB_ID.
+        if not re.fullmatch(r"0*[1-9][0-9]{0,17}", job_id):
+            raise UnknownJob(f"OAR knows no job {job_id!r}: its ids are numbers")
+        reader = self._jobs(("-j", job_id.lstrip("0")), int(self._clock()))
+        if not reader.listing.checked().records:
+            raise UnknownJob(f"OAR knows no job {job_id}")
+        reader.mark_dependent(whole_queue=False)
+        return reader.listing.records
 
     def outages(self, start: int, end: int) -> Listing[Outage]:
         if self._is_oar3():
@@ -220,16 +211,6 @@ class Oar(Scheduler):
             events = self.tools.run(command, outages.parse_events)
             for outage in suspected:
                 outages.add_cause(outage, events.get(outage.node, ()))
-
-    def _one_job(self, job_id: str) -> JobReader:
-        # oarstat would take 0 for the job in $OAR_JOB_ID.
-        if not re.fullmatch(r"0*[1-9][0-9]{0,17}", job_id):
-            raise UnknownJob(f"OAR knows no job {job_id!r}: its ids are numbers")
-        reader = self._jobs(("-j", job_id.lstrip("0")), int(self._clock()))
-        if not reader.listing.checked().records:
-            raise UnknownJob(f"OAR knows no job {job_id}")
-        reader.mark_dependent(whole_queue=False)
-        return reader
 
     def _where(self, condition: str) -> tuple[str, ...]:
         return ("--sql", condition, *(_ALL_TIME if self._is_oar3() else ()))

@@ -1,5 +1,6 @@
 """Runs and their steps from sacct."""
 
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from sys import intern
@@ -73,6 +74,8 @@ ENDED_STATES = "CD,F,CA,TO,OOM,NF,PR,DL,BF,RQ,RS"
 
 # Steps that left no figures may have taken this part of a run, and its use still counts as known.
 _NEGLIGIBLE = 0.05
+# A killed job's row is closed at once, and those of its steps only when they have died.
+_KILL_SECONDS = 300
 
 
 def parse_ended(
@@ -107,7 +110,7 @@ def parse_runs(table: Table, chunks: Iterable[bytes], listing: Listing[Any]) -> 
                 if run.job.gpus and (peak := parse_gpu_figures(row.usage)):
                     run.gpu_peaks[step_name] = peak
                 if (end := run.job.ending) and run.steps[-1].ended:
-                    if row.state != "COMPLETED":
+                    if row.state not in ("COMPLETED", "RESIZING"):
                         ending.note_step(end, step_name, row.state, row.exit_code, highest_code)
                     # Without an extern step, the job's own row leaves out its script's energy.
                     if step_name == "batch" and run.job.nodes == 1:
@@ -232,6 +235,8 @@ def _with_steps(run: Run) -> Run:
     job.tasks = most_tasks if most_tasks > 1 else None  # mpirun leaves no trace of its tasks
     if not job.ended:
         return run
+    if job.ended > time.time() - _KILL_SECONDS and not all(step.ended for step in steps):
+        job.provisional = True
     if has_gap(job.id, names) or lacks_figures(steps, job.elapsed):
         job.cpu_used = None
         return run

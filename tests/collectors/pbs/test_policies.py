@@ -116,6 +116,7 @@ def test_limits_are_absent_where_other_users_jobs_are_hidden(pbs, replay):
     server(replay, "query_other_jobs = False")
     assert limits(pbs)  # an operator
     replay.add("qselect", "8.pbs01\n")
+    replay.add("qstat", when="-fw -t")
     with pytest.raises(NotApplicable, match="query_other_jobs = True"):
         pbs.limits()
 

@@ -6,12 +6,10 @@ import json
 
 import pytest
 
-from hpc_collectors.records import Capacity, Listing, Node
-from hpc_collectors.slurm import gpus, sacct, sstat
-from hpc_collectors.slurm.meter import Meter
+from hpc_collectors.slurm.scheduler import Slurm, SlurmSettings
 from hpc_exporter.config.azure import Azure
 from hpc_exporter.cost.placement import place
-from tests.support.slurm import printed, table_of
+from tests.support.slurm import MadeToOrder, config_text
 
 GIB = 1 << 30
 SITE = {
@@ -21,8 +19,9 @@ SITE = {
     "GresTypes": "gpu",
     "AccountingStorageTRES": "cpu,gres/gpu,gres/gpumem,gres/gpuutil",
 }
+NODE = {"PartitionName": "q", "StateLong": "mixed", "CPUsState": "4/60/0/64", "Reason": "none"}
 NODES = [
-    Node(name, "mixed", gpus=((kind, Capacity(2, 0, 0)),))
+    NODE | {"NodeList": name, "Gres": f"gpu:{kind}:2"}
     for name, kind in (("whole", "a100_80g"), ("sliced", "nvidia_a100_3g.20gb"))
 ]
 RUN = {"JobID": 7, "JobIDRaw": 7, "Partition": "q", "NodeList": "whole", "State": "RUNNING"}
@@ -38,32 +37,31 @@ def usage_text(figures):
 
 def step(name, peak=None, **fields):
     names = {"JobID": f"7.{name}", "JobIDRaw": f"7.{name}"}
-    return names | ENDED | {"TRESUsageInTot": usage_text(peak)} | fields
+    return RUN | names | ENDED | {"TRESUsageInTot": usage_text(peak)} | fields
 
 
-def reader(vendor, site):
-    return gpus.GpuReader(vendor, lambda: SITE | site, lambda _: gpus.nodes_with_mig(NODES))
-
-
-def parsed(*rows):
-    (run,) = sacct.parse_runs(table_of(sacct), [printed(sacct, RUN, *rows)], Listing())
-    return run
+def slurm(vendor, site, rows, sstat=""):
+    answers = {"scontrol show config": config_text(**SITE | site), "sinfo": NODES}
+    answers |= {"sacct": rows, "sacct -e": "", "sstat": sstat}
+    return Slurm(MadeToOrder(answers), SlurmSettings(gpu_vendor=vendor))
 
 
 def live(vendor, *ended, site={}, job={}, **steps):  # noqa: B006
     """Each live step is given as its sample and its peak."""
-    begun = [{"JobID": f"7.{name}", "JobIDRaw": f"7.{name}"} for name in steps]
-    run = parsed(job, *begun, *ended)
+    begun = [RUN | {"JobID": f"7.{name}", "JobIDRaw": f"7.{name}"} for name in steps]
     lines = (f"7.{n}|1|1024|{usage_text(a)}|{usage_text(b)}\n" for n, (a, b) in steps.items())
-    found = sstat.parse_steps(["".join(lines).encode()], Listing())
-    (usage,) = Meter(None, reader(vendor, site)).usages([run.job], 0, found, [run])
+    run = RUN | job
+    cluster = slurm(vendor, site, [run, *begun, *ended], "".join(lines))
+    listed = {"JobID": 7, "JobArrayID": 7, "State": "RUNNING", "TimeUsed": "1:06:40"}
+    listed |= {"SubmitTime": 100, "StartTime": 1000, "tres-alloc": run["AllocTRES"]}
+    cluster.tools.answers["squeue"] = [listed | {"NodeList": run["NodeList"]}]
+    (usage,) = cluster.usage(cluster.queue().records, 0).records
     return usage.gpu_busy, usage.gpu_is_idle, usage.gpu_idle_for, usage.gpu_used
 
 
 def finished(vendor, *steps, site={}, job={}):  # noqa: B006
-    run = parsed(ENDED | job, *steps)
-    reader(vendor, site).read_ended(run)
-    return run.job
+    (run,) = slurm(vendor, site, [RUN | ENDED | job, *steps]).history(0, 5000).records
+    return run
 
 
 NOTHING, LOADED, BUSY = (0, 0), (0, 4), (150, 4)
@@ -180,6 +178,6 @@ def test_jobstats_summary_gives_the_mean_and_names_no_vm(comment, used):
     ],
 )
 def test_advice_names_what_stands_between_a_site_and_a_mean(site, vendor, words):
-    advice = gpus.advice(SITE | {"AccountingStorageType": "slurmdbd"} | site, vendor)
+    advice = slurm(vendor, site, []).gpu_use_advice()
     assert bool(advice) == bool(words)
     assert not advice or (words in advice[0] and "gpu_metrics" in advice[1])

@@ -12,7 +12,7 @@ from hpc_collectors.slurm.layout import Shape, parse_specialised
 from hpc_collectors.slurm.reservations import parse_bookings, reserved_cpus
 from hpc_collectors.slurm.scheduler import Slurm
 from tests.support.jobs import GIB, running
-from tests.support.slurm import add_table
+from tests.support.slurm import MadeToOrder, add_table
 
 NODE = {"NodeList": "n1", "PartitionName": "p", "StateLong": "mixed", "CPUsState": "8/56/0/64"}
 NODE |= {"Sockets": 2, "Cores": 16, "Threads": 2, "Reason": "none"}
@@ -155,3 +155,22 @@ def test_only_plain_names_reach_sacct(replay):
 )
 def test_options_for_next_time(job, wanted, options):
     assert Slurm.request_options(running(**{"nodes": 1} | job), wanted) == options
+
+
+def test_a_new_node_is_known_at_once_and_a_changed_one_after_a_reload():
+    job = JOB | {"tres-alloc": "cpu=64", "NumTasks": 1}
+    tools = MadeToOrder({"sinfo": [NODE], "squeue": [job]})
+    slurm = Slurm(tools)
+
+    def usable():
+        return [job.usable_cpus for job in slurm.queue().records]
+
+    assert usable() == [32]
+    tools.answers["sinfo"] = [NODE, NODE | {"NodeList": "n2", "Cores": 8, "Threads": 4}]
+    tools.answers["squeue"] = [job, job | {"JobID": 8, "JobArrayID": 8, "NodeList": "n2"}]
+    assert usable() == [32, 16]
+    tools.answers["sinfo"] = [NODE | {"NodeList": "n1", "Cores": 32, "Threads": 1}]
+    slurm.forget()
+    for _ in range(3):  # n2 is gone, which is no cause to ask each time
+        assert usable() == [None, None]
+    assert sum(call.startswith("sinfo") for call in tools.calls) == 3
