@@ -51,10 +51,10 @@ class Oar(Scheduler):
     settings: OarSettings
 
     def __init__(
-        self, tools: Tools, settings: Any = None, clock: Callable[[], float] = time.time
+        self, tools: Tools, settings: Any = None, clock: Callable[[], float] | None = None
     ) -> None:
         super().__init__(tools, settings)
-        self._clock = clock
+        self._clock = clock or time.time
         self._resource_type = resources.resource_type(self.settings.gpu_property)
         self._yaml = False
         self._version = ""

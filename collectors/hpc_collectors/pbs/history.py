@@ -48,10 +48,10 @@ class History:
         """
         now = int(time.time())
         ids = self._client.ids_in_history(changed_by=now - lifetime * 99 // 100)
-        if not ids and (ids := self._client.ids_in_history()):
-            lowest = sorted(map(_number, ids))[:_OLDEST_ASKED]
-            if lowest[0] <= 1 and lowest[-1] < 2 * len(lowest):  # a new server; some still run
-                return None
+        ids = ids or self._client.ids_in_history()
+        lowest = sorted(map(_number, ids))[:_OLDEST_ASKED]
+        if lowest and lowest[0] <= 1 and lowest[-1] < 2 * len(lowest):  # new; some jobs still run
+            return None
         first = heapq.nsmallest(_OLDEST_ASKED, (each for each in ids if "[" not in each), _number)
         jobs = self._client.jobs(first, has_ended, history=True).records if first else []
         oldest = min(min((job.ended or now for job in jobs), default=0), self.on_since)
