@@ -326,6 +326,18 @@ def test_private_data_withdraws_series_until_the_cure_is_taken(scene, program, p
         scene.lab.run("sacctmgr", "-i", "delete", "user", "nobody")
 
 
+def test_an_unnamed_reservation_gives_away_no_dropped_name(scene, program):
+    request = ("Users=bob", "StartTime=now+400days", "Duration=5", "NodeCnt=1", "Flags=OVERLAP")
+    name = scene.lab.run("scontrol", "create", "reservation", *request).split()[-1]
+    try:
+        assert name.startswith("bob_") and name in program.run("once").stdout
+        program.config_file.write_text(program.config_file.read_text() + "drop_labels: [user]\n")
+        shown = program.once()
+        assert "bob" not in shown.text and shown.total("hpc_reservation_nodes")
+    finally:
+        scene.lab.run("scontrol", "delete", f"ReservationName={name}")
+
+
 def test_without_accounting_there_is_nothing_to_fail(program_as, slurm_release):
     with SlurmLab(accounting=False, release=slurm_release) as lab:
         program = program_as("nobody", lab.env)

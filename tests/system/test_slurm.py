@@ -256,4 +256,6 @@ def test_a_cluster_without_slurmdbd(program_as, slurm_release):
         lab.conf.write_text(lab.conf.read_text() + "PrivateData=jobs\n")
         with lab.stopped("slurmctld"):
             pass
-        assert "PrivateData in slurm.conf hides other users' jobs" in program.run("check").stdout
+        said = program.run("check").stdout
+        assert "PrivateData in slurm.conf hides other users' jobs" in said
+        assert "anyone who can reach 127.0.0.1:10342" in said
