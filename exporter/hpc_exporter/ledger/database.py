@@ -10,7 +10,8 @@ from hpc_collectors.errors import CollectionError
 Database = sqlite3.Connection
 
 _BUSY_SECONDS = 30
-_UNWRITTEN_PAGES = 4096  # until a writer has changed this many, it keeps no reader waiting
+# Until a writer has changed this many, it keeps no reader waiting. A multiple of 256 means all.
+_UNWRITTEN_PAGES = 4000
 
 
 class LedgerError(CollectionError):
