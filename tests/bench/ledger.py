@@ -1,71 +1,53 @@
-"""A cycle, a restart and a one-day report, with 100,000 runs stored and with 10,000,000."""
+"""A ledger of 100,000 runs, and one of 10,000,000 that is converted from format 2.
+
+python -m tests.bench.ledger [RUNS]
+"""
 
 import os
 import random
+import statistics
+import sys
 import tempfile
 import time
 from pathlib import Path
 
-from hpc_collectors.records import Listing
-from tests.bench.measure import cpu_seconds
-from tests.support.history import DAY, Site, run
+from hpc_collectors.records import Listing, Selection
+from hpc_collectors.spans import Span
+from hpc_exporter.ledger import runs
+from tests.bench.measure import cpu_seconds, peak_mib
+from tests.bench.site_runs import FIRST_ID, USERS, site_run
+from tests.support.history import DAY, Site
+from tests.support.old_ledger import write_format_2
 from tests.support.program import Program, eventually
 from tests.support.replay import Replay
 from tests.support.slurm import replay_lab
 
-USERS, DAYS = 2000, 4
+RUNS_PER_SECOND, DAYS = 25_000 / DAY, 4
+KEPT_DAYS = 1000
+BILL_BYTES = 19
 
 
 class BusySite(Site):
-    def __init__(self, folder, jobs_per_day):
-        super().__init__(folder)
-        self.per_second = jobs_per_day / DAY
-        self.making = 0
+    """Its runs are numbered from `began`."""
+
+    def __init__(self, folder, began):
+        super().__init__(folder, keep_runs=KEPT_DAYS * DAY)
+        self.began, self.making = began, 0
+
+    def runs(self, start, end):
+        first, last = (int((moment - self.began) * RUNS_PER_SECOND) for moment in (start, end))
+        return (site_run(n, self.began + int(n / RUNS_PER_SECOND) + 1) for n in range(first, last))
 
     def history(self, start, end):
         began = time.process_time()
-        numbers = range(int(start * self.per_second), int(end * self.per_second))
-        listing = Listing([self._job(number) for number in numbers])
+        listing = Listing(list(self.runs(start, end)))
         self.making += time.process_time() - began
         return listing
-
-    def _job(self, number):
-        chance = random.Random(number)
-        user = chance.randrange(USERS)
-        return run(
-            number % 67_000_000,
-            int(number / self.per_second) + 1,
-            user=f"user{user}",
-            account=f"account{user % 200}",
-            queue=chance.choice(("cpu", "gpu")),
-            state=chance.choice(("completed", "completed", "failed")),
-            cpu_used=chance.uniform(1, 200),
-            name=f"simulation-{number % 1000}",
-            hosts=(f"node{number % 500:03}",),
-            qos="normal",
-            time_limit=DAY,
-            memory=1 << 30,
-            memory_used=chance.randrange(1 << 30),
-        )
 
     def timed_poll(self, after):
         self.making, began = 0, time.process_time()
         self.count(after)
         return time.process_time() - began - self.making
-
-
-def add_older_runs(ledger, copies):
-    """Copies of the stored runs, each set DAYS earlier than the last."""
-    columns = (
-        "cluster, (run + ?1 * 100000) || substr(run, instr(run, '/')), started - ?2, ended - ?2"
-    )
-    for copy in range(copies, 0, -1):
-        with ledger.transaction() as db:
-            db.execute(
-                f"INSERT INTO runs SELECT seq - ?1 * 200000, {columns}, user, account, queue,"
-                " record FROM runs WHERE seq > 0",
-                (copy, copy * DAYS * DAY),
-            )
 
 
 def restart(program):
@@ -77,39 +59,113 @@ def restart(program):
     return seconds
 
 
-def report(program, day):
+def cpu_of(program, *args):
     before = os.times().children_user + os.times().children_system
-    done = program.run("usage", "-s", day, "-e", day, "--csv")
-    assert done.returncode == 0 and done.stdout.count("\n") > 200, done.stderr
+    done = program.run(*args, timeout=1800)
+    assert done.returncode == 0, done.stderr
     return os.times().children_user + os.times().children_system - before
 
 
+def bytes_each(ledger):
+    with ledger.transaction(write=False) as db:
+        (count,) = db.execute("SELECT count(*) FROM runs").fetchone()
+    return f"{count:,} runs, {ledger.path.stat().st_size / count:.0f} bytes each"
+
+
 def measure(site, program):
-    with site.ledger.transaction(write=False) as db:
-        (runs,) = db.execute("SELECT count(*) FROM runs").fetchone()
     day = time.strftime("%Y-%m-%d", time.gmtime(site.now - 2 * DAY))
     cycle = min(site.timed_poll(60) for _ in range(10))
     restarted = min(restart(program) for _ in range(3))
+    report = min(cpu_of(program, "usage", "-s", day, "-e", day, "--csv") for _ in range(3))
     print(
-        f"{runs:,} runs, {site.ledger.path.stat().st_size / runs:.0f} bytes each:"
-        f" a cycle {cycle * 1000:.0f} ms, a restart {restarted:.2f} s,"
-        f" a one-day report {min(report(program, day) for _ in range(3)):.2f} s of CPU",
+        f"{bytes_each(site.ledger)}: a cycle {cycle * 1000:.0f} ms, a restart {restarted:.2f} s,"
+        f" a one-day report {report:.2f} s of CPU",
         flush=True,
     )
 
 
-with tempfile.TemporaryDirectory() as folder:
-    program = Program(Path(folder))
-    replay = Replay(Path(folder, "bin"))
-    program.configure(replay_lab(replay) | {"name": "c"})
-    site = BusySite(program.state, 100_000 / DAYS)
-    site.now = int(time.time()) - 3600
+def look_up(site, count):
+    """Each question is asked once, so the system's cache has not been warmed for it."""
+    ledger, pick = site.ledger, random.Random(1).randrange
+
+    def month():
+        start = pick(site.began, max(site.began + 1, site.now - 30 * DAY))
+        return Span(start, start + 30 * DAY)
+
+    def of_user():
+        user = Selection(users=frozenset([f"user{pick(USERS)}"]))
+        return runs.overlapping(ledger, "c", *month(), user, count)
+
+    questions = {
+        "one job": lambda: runs.of_job(ledger, "c", str(FIRST_ID + pick(count // 150) * 150 + 99)),
+        "an array": lambda: runs.of_job(ledger, "c", str(FIRST_ID + pick(count // 150) * 150 + 49)),
+        "one user's month": of_user,
+        "one node's month": lambda: runs.on_node(ledger, "c", f"node{pick(2000):04}", month()),
+        "a month's out_of_memory": lambda: runs.in_state(ledger, "c", "out_of_memory", month()),
+    }
+    for title, ask in questions.items():
+        times, found = [], []
+        for _ in range(20):
+            began = time.monotonic()
+            found.append(sum(1 for _ in ask()))
+            times.append((time.monotonic() - began) * 1000)
+        assert all(found)
+        print(
+            f"  {title}, {statistics.median(found):.0f} runs:"
+            f" median {statistics.median(times):.1f} ms, slowest {max(times):.1f} ms",
+            flush=True,
+        )
+
+
+def small(program):
+    now = int(time.time()) - 3600
+    site = BusySite(program.state, now - DAYS * DAY)
+    site.now = now
     site.restart(backfill=DAYS * DAY)
     seconds = site.timed_poll(0)
     while site.poll().runs.records:
         pass
     print(f"the first poll read {DAYS} days of history in {seconds:.1f} s")
     measure(site, program)
-    add_older_runs(site.ledger, 99)
+    with site.ledger.transaction() as db:
+        bills = {job.run: os.urandom(BILL_BYTES) for job in site.runs(site.began, now)}
+        runs.save_bills(db, "c", bills)
+    print(f"  with Azure's bills: {bytes_each(site.ledger)}")
+
+
+def large(program, count):
+    now = int(time.time()) - 3600
+    site = BusySite(program.state, now - int(count / RUNS_PER_SECOND))
+    site.now = now
+    path = write_format_2(program.state, site.runs(site.began, now), site.began, now)
+    print(f"format 2: {path.stat().st_size / count:.0f} bytes a run", flush=True)
+    began, daemon = time.monotonic(), program.serve(ready=False)
+    eventually(lambda: "converted the ledger" in daemon.log, seconds=7200, pause=0.05)
+    print(
+        f"converted in {time.monotonic() - began:.0f} s, of which CPU"
+        f" {cpu_seconds(daemon.process.pid)[0]:.0f} s, within {peak_mib(daemon.process.pid):.0f}"
+        f" MiB, and with {daemon.log.count('% done')} lines of progress",
+        flush=True,
+    )
+    daemon.stop()
+    Path(f"{path}.format-2").unlink()
+    look_up(site, count)
     measure(site, program)
-    program.close()
+    began, seconds = time.monotonic(), cpu_of(program, "backup", "copy")
+    print(f"  backup: {time.monotonic() - began:.0f} s, of which CPU {seconds:.0f} s")
+
+
+def main(count=10_000_000):
+    for part in (small, lambda program: large(program, count)):
+        with tempfile.TemporaryDirectory() as folder:
+            program = Program(Path(folder))
+            cluster = replay_lab(Replay(Path(folder, "bin"))) | {"name": "c"}
+            program.configure(cluster, keep_runs=f"{KEPT_DAYS}d")
+            try:
+                part(program)
+            finally:
+                program.close()
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

@@ -82,14 +82,14 @@ class Program:
     def environment(self, env=None):
         return {**os.environ, "HOME": str(self.folder), **self.env, **(env or {})}
 
-    def run(self, *args, env=None):
+    def run(self, *args, env=None, timeout=180):
         return subprocess.run(
             self.argv(*args),
             env=self.environment(env),
             cwd=self.folder,
             capture_output=True,
             text=True,
-            timeout=180,
+            timeout=timeout,
         )
 
     def json(self, *args):

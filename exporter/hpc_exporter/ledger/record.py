@@ -21,7 +21,19 @@ ENDING_FIELDS = """state_word exit_code signal output_path error_path energy fai
     cancelled_by failed_node step step_state_word step_exit_code step_signal
     first_started""".split()  # noqa: SIM905
 
-_PLAIN = b"\xdc"  # MessagePack's mark of a list, with which no zlib stream begins
+# A record's first byte tells its form: MessagePack's mark of a list, this one, or else zlib's.
+_PLAIN, _CHECKED = 0xDC, 1
+_CRC_OF_CHECKED = 0x2144DF1C  # of any bytes that their own CRC follows
+_SHORT_BYTES = 230  # such a record is not deflated, since inflating slows every report
+# What many records hold, for zlib to refer to. It is part of the format, and never changes.
+_USUAL = (
+    b"/gpfs/lustre/work/data/projects/logs/home/users/scratch/slurm-OAR..stderr.stdout.err.out"
+    b"\xa7timeout\xa7TIMEOUT\xa9cancelled CANCELLED by \xa6failed\xa6FAILED\xa7default\xa5batch"
+    b"\xaaTerminated\xa7compute\xa9completed\x9f\xa9COMPLETED\x00\x00\xd9\xa6normal\xa0\xcb@"
+    b"\xce\x00\x01Q\x80\xa0\xa0\xa0\xc2\xc2\xcb@\xc0\xc0\x91\xa8node00\xdc\x002\xcf\x00\x00\x00"
+    b"\x00\x00\x00\x00\x00\x00\xc0\xc2\xc2\xc0\xc2\xa0\xc2\x90\x90\x90\xc0\xc0\xc0\xc0\xc0\xc0\xa0"
+    b"\xa0\xc0\xc0\xa0\xa0\xa0\xa0\xa0\xc0\xc0\xc0\xc4\x00"
+)
 _WINDOW_BITS, _MEMORY_LEVEL = 10, 3  # a record is short, and zlib clears its tables for each
 
 
@@ -59,16 +71,28 @@ def record_of(job: Job) -> bytes:
 
 
 def packed(job: Job) -> bytes:
-    """The record in less room, and with a checksum that shows a changed byte."""
-    packer = zlib.compressobj(6, zlib.DEFLATED, _WINDOW_BITS, _MEMORY_LEVEL, zlib.Z_FIXED)
-    return packer.compress(record_of(job)) + packer.flush()
+    """The record with a checksum that shows a changed byte, and deflated if it is long."""
+    if len(record := record_of(job)) <= _SHORT_BYTES:
+        record = bytes([_CHECKED]) + record
+        return record + zlib.crc32(record).to_bytes(4, "little")
+    packer = zlib.compressobj(6, zlib.DEFLATED, _WINDOW_BITS, _MEMORY_LEVEL, zlib.Z_FIXED, _USUAL)
+    return packer.compress(record) + packer.flush()
 
 
 def job_of(record: Any) -> Job:
     """Opens a record, packed or not."""
     try:
-        stored = _decode(record if record[:1] == _PLAIN else zlib.decompress(record, 15, 1024))
-    except (msgspec.DecodeError, zlib.error, UnicodeError, TypeError) as error:
+        if (form := record[0]) == _CHECKED:
+            if zlib.crc32(record) != _CRC_OF_CHECKED:
+                raise ValueError("its checksum is wrong")
+            record = record[1:-4]
+        elif form != _PLAIN:
+            unpacker = zlib.decompressobj(_WINDOW_BITS, _USUAL)
+            record = unpacker.decompress(record)
+            if not unpacker.eof:
+                raise ValueError("it is cut short")
+        stored = _decode(record)
+    except (msgspec.DecodeError, zlib.error, ValueError, TypeError, IndexError) as error:
         raise DamagedRecord(str(error)) from None
     if said := stored.ending:
         stored.ending = Ending(

@@ -9,7 +9,7 @@ from hpc_exporter.ledger.database import Database
 from hpc_exporter.ledger.record import packed
 
 # A run on more nodes than this is listed once, under WIDE, to keep the list small.
-MOST_NODES, WIDE = 16, ""
+MOST_NODES, WIDE = 8, ""
 
 ID_SEPARATORS = "._+[-"  # between a job's number and its task, its part or its server
 _SEPARATOR = re.compile(f"[{re.escape(ID_SEPARATORS)}]")
@@ -38,7 +38,7 @@ class Columns(NamedTuple):
 
 
 COLUMNS = ", ".join(Columns._fields)
-_INSERT = f"INSERT OR REPLACE INTO runs VALUES (?, ?, {'?, ' * len(Columns._fields)}?)"
+INSERT = f"INSERT OR REPLACE INTO runs VALUES (?, ?, {'?, ' * len(Columns._fields)}?)"
 
 
 def first_word(job_id: str) -> str:
@@ -91,7 +91,7 @@ class RunRows:
     def put_as_it_is(
         self, cluster: str, columns: Columns, record: Any, seq: int | None
     ) -> int | None:
-        return self._db.execute(_INSERT, (seq, cluster, *columns, record)).lastrowid
+        return self._db.execute(INSERT, (seq, cluster, *columns, record)).lastrowid
 
     def _node_id(self, cluster: str, name: str) -> int:
         node = (cluster, name)

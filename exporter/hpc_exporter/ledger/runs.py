@@ -10,7 +10,14 @@ from msgspec.structs import replace
 from hpc_collectors.records import Job, Listing, Selection
 from hpc_collectors.spans import Span
 from hpc_exporter.ledger import losses, run_row
-from hpc_exporter.ledger.database import Database, LedgerError, bytes_used, format_of, number
+from hpc_exporter.ledger.database import (
+    Database,
+    LedgerError,
+    bytes_used,
+    format_of,
+    number,
+    reading_any_text,
+)
 from hpc_exporter.ledger.record import DamagedRecord, packed
 from hpc_exporter.ledger.record import job_of as job_of
 from hpc_exporter.ledger.record import record_of as record_of
@@ -23,6 +30,8 @@ _ROWS_PER_READING = 5000
 _MOST_USERS = 20  # the runs of more users than this are picked from those of all
 _FOR_EVER = 1 << 62
 _RECORD = "ifnull(CAST(record AS BLOB), x'')"
+# By whether the format is indexed. The + keeps SQLite from walking through the runs by their end.
+_IN_CLUSTER = {False: "cluster = ?", True: "+cluster = ?"}
 _BY_END = "runs INDEXED BY runs_by_end WHERE cluster = :cluster"
 
 _Row = tuple[int, int, bytes]  # its end, its sequence number and its record
@@ -34,33 +43,40 @@ def add(db: Database, cluster: str, jobs: Iterable[Job], problems: Listing[Any])
     One that is there keeps its sequence number, so that it is not counted again. It only gains an
     ending that it lacked, or is stored anew if its record is damaged.
     """
-    rows = RunRows(db)
+    rows, completed = RunRows(db), {}
     for job in jobs:
         try:
-            seq, stored = _look_up(db, cluster, job.run)
+            seq, stored = _look_up(db, cluster, job.run, is_indexed=True)
             if stored is None:
-                rows.put(cluster, job, seq)
-                if seq is not None:
+                rows.put(cluster, job, seq or None)
+                if seq:
                     losses.forget(db, cluster, job)
             elif job.ending and not stored.ending:
-                _rewrite(db, seq, replace(stored, ending=job.ending))
+                completed[seq] = packed(replace(stored, ending=job.ending))
         except (OverflowError, TypeError, UnicodeError) as error:
             problems.skip("bad_value", f"job {job.id}: {error}")
+    _rewrite(db, completed)
 
 
 def save_bills(db: Database, cluster: str, bills: Mapping[str, bytes]) -> None:
     """Stores each settled cost with its run, if that is there. The keys are those of `Job.run`."""
-    for run, bill in bills.items():
-        seq, stored = _look_up(db, cluster, run)
-        if stored:
-            _rewrite(db, seq, replace(stored, bill=bill))
+    found = ((*_look_up(db, cluster, run, is_indexed=True), bill) for run, bill in bills.items())
+    _rewrite(db, {seq: packed(replace(job, bill=bill)) for seq, job, bill in found if job})
 
 
-def _rewrite(db: Database, seq: int | None, job: Job) -> None:
-    before = bytes_used(db)
-    db.execute("UPDATE runs SET record = ? WHERE seq = ?", (packed(job), seq))
-    if gained := bytes_used(db) - before:
-        db.execute("UPDATE growth SET bytes = bytes + ? WHERE last_seq >= ?", (gained, seq))
+def _rewrite(db: Database, records: Mapping[int, bytes]) -> None:
+    """Deletes and inserts, since rows that grow in place leave their pages a fifth empty."""
+    before, query = (
+        bytes_used(db),
+        f"SELECT seq, cluster, {run_row.COLUMNS} FROM runs WHERE seq = ?",
+    )
+    with reading_any_text(db):
+        rows = [db.execute(query, (seq,)).fetchone() for seq in sorted(records)]
+    db.executemany("DELETE FROM runs WHERE seq = ?", (row[:1] for row in rows))
+    db.executemany(run_row.INSERT, ((*row, records[row[0]]) for row in rows))
+    if rows:  # what migrated runs gain is part of the migration's growth
+        gained = (bytes_used(db) - before, rows[0][0])
+        db.execute("UPDATE growth SET bytes = bytes + ? WHERE last_seq >= ?", gained)
 
 
 def drop_before(db: Database, cluster: str, cutoff: int) -> int:
@@ -90,18 +106,18 @@ def last_seq(db: Database) -> int:
 
 def contains(db: Database, cluster: str, job: Job, up_to: int = _FOR_EVER) -> bool:
     """`up_to` is a sequence number, after which runs do not count. Nor does a damaged one."""
-    seq, stored = _look_up(db, cluster, job.run)
-    return stored is not None and seq is not None and seq <= up_to
+    seq, stored = _look_up(db, cluster, job.run, format_of(db) >= 3)
+    return stored is not None and seq <= up_to
 
 
 def find(db: Database, cluster: str, run: str) -> Job | None:
-    return _look_up(db, cluster, run)[1]
+    return _look_up(db, cluster, run, format_of(db) >= 3)[1]
 
 
-def _look_up(db: Database, cluster: str, run: str) -> tuple[int | None, Job | None]:
-    """A run's sequence number if it is stored, and the run if its record can be read."""
-    damaged, key = None, run_row.key(run) if format_of(db) >= 3 else run
-    for _, seq, record in _found(db, cluster, "run = ?", key):
+def _look_up(db: Database, cluster: str, run: str, is_indexed: bool) -> tuple[int, Job | None]:
+    """A run's sequence number, or 0 if it is not stored; and the run, if its record can be read."""
+    damaged, key = 0, run_row.key(run) if is_indexed else run
+    for _, seq, record in _found(db, f"{_IN_CLUSTER[is_indexed]} AND run = ?", cluster, key):
         try:
             if (job := job_of(record)).run == run:
                 return seq, job
@@ -112,9 +128,9 @@ def _look_up(db: Database, cluster: str, run: str) -> tuple[int | None, Job | No
 
 def with_raw_id(db: Database, cluster: str, raw_id: str) -> list[Job]:
     """The runs that the scheduler knew by this key, oldest first."""
-    keys = run_row.keys_of_raw_id(raw_id)
-    bounds = (keys[0], keys[-1]) if format_of(db) >= 3 else (f"{raw_id}/", f"{raw_id}0")
-    rows = _found(db, cluster, "run BETWEEN ? AND ?", *bounds)
+    keys, is_indexed = run_row.keys_of_raw_id(raw_id), format_of(db) >= 3
+    bounds = (keys[0], keys[-1]) if is_indexed else (f"{raw_id}/", f"{raw_id}0")
+    rows = _found(db, f"{_IN_CLUSTER[is_indexed]} AND run BETWEEN ? AND ?", cluster, *bounds)
     return [job for job in _opened(rows, None) if job.raw_id == raw_id]
 
 
@@ -122,32 +138,27 @@ def of_job(
     ledger: Ledger, cluster: str, job_id: str, problems: Listing[Any] | None = None
 ) -> list[Job]:
     """Every run, task and part of what a user means by this id, oldest first."""
-    keys, whole = run_row.keys_of_number(job_id), run_row.job_number(job_id)
     with ledger.transaction(write=False) as db:
-        last, rows = last_seq(db), None
-        if format_of(db) >= 3:
-            rows = _found(db, cluster, "run BETWEEN ? AND ? OR whole = ?", keys[0], keys[-1], whole)
-    if rows is None:
-        rows = _mentioning(ledger, cluster, run_row.first_word(job_id), last)
+        last, is_indexed = last_seq(db), format_of(db) >= 3
+    keys, step = run_row.keys_of_number(job_id), 20 * _ROWS_PER_READING
+    those = "run BETWEEN ? AND ? OR whole = ?"
+    readings: list[tuple[object, ...]] = [(keys[0], keys[-1], run_row.job_number(job_id))]
+    if not is_indexed:  # every record is searched for the id's number
+        those, word = "seq > ? AND seq <= ? AND instr(record, ?)", run_row.first_word(job_id)
+        readings = [
+            (seq, seq + step, word.encode(errors="replace")) for seq in range(0, last, step)
+        ]
+    rows = []
+    for values in readings:
+        with ledger.transaction(write=False) as db:
+            rows += _found(db, f"+cluster = ? AND ({those})", cluster, *values)
+    rows.sort()
     return [job for job in _opened(rows, problems) if _is_meant(job, job_id)]
 
 
-def _found(db: Database, cluster: str, those: str, *values: object) -> list[_Row]:
-    # Since format 3, the + keeps SQLite from walking through the cluster's runs by their end.
-    here = "+cluster" if format_of(db) >= 3 else "cluster"
-    query = f"SELECT ended, seq, {_RECORD} FROM runs WHERE {here} = ? AND ({those})"
-    return db.execute(f"{query} ORDER BY +ended, seq", (cluster, *values)).fetchall()
-
-
-def _mentioning(ledger: Ledger, cluster: str, word: str, last: int) -> list[_Row]:
-    rows: list[_Row] = []
-    step = 20 * _ROWS_PER_READING
-    query = f"""SELECT CAST(ifnull(ended, 0) AS INTEGER), seq, {_RECORD} FROM runs NOT INDEXED
-        WHERE seq > ? AND seq <= ? AND instr(record, ?) AND cluster = ?"""
-    for seq in range(0, last, step):
-        with ledger.transaction(write=False) as db:
-            rows += db.execute(query, (seq, seq + step, word.encode(errors="replace"), cluster))
-    return sorted(rows)
+def _found(db: Database, those: str, *values: object) -> list[_Row]:
+    query = f"SELECT CAST(ifnull(ended, 0) AS INTEGER), seq, {_RECORD} FROM runs WHERE {those}"
+    return sorted(db.execute(query, values))
 
 
 def _is_meant(job: Job, typed: str) -> bool:
