@@ -32,6 +32,36 @@ stop_service() {
     systemctl reset-failed $NAME 2>/dev/null || true
 }
 
+# The environment file's NAME=value lines, without quotes.
+service_variables() {
+    local line
+    while read -r line; do
+        [[ ! $line =~ ^([[:alpha:]_][[:alnum:]_]*)\ *=\ *[\"\']?(.*[^\"\'])?[\"\']?$ ]] ||
+            echo "${BASH_REMATCH[1]}=${BASH_REMATCH[2]}"
+    done < <(grep -sv '^#' "$CONFIG/environment" | tr -d '\r')
+}
+
+# Runs a command as systemd would, but for the sandbox's mounts and filters.
+as_service() {
+    local options=() user variables
+    user=$(sed -n 's/^User *= *//p' "$DROP_INS"/*.conf 2>/dev/null | tail -1) || true
+    user=${user:-$NAME}
+    if grep -Eqsi '^NoNewPrivileges *= *(yes|true|on|1)' "$DROP_INS"/*.conf; then
+        options=(--no-new-privs)
+    fi
+    mapfile -t variables < <(service_variables)
+    setpriv --reuid "$user" --regid "$NAME" --init-groups "${options[@]}" env -i \
+        PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin "HOME=$STATE" \
+        "STATE_DIRECTORY=$STATE" "USER=$user" "LOGNAME=$user" "${variables[@]}" "$@"
+}
+
+# Runs a command of the program as the service, with the options that the unit gives to `serve`.
+with_serve_options() {
+    local options
+    mapfile -t options < <(service_variables | sed -n 's/^ARGS=//p' | tail -1 | xargs -r printf '%s\n')
+    as_service "$@" --config.file "$CONFIG/config.yml" "${options[@]}"
+}
+
 add_user() {
     getent group $NAME >/dev/null || groupadd --system $NAME
     id $NAME &>/dev/null ||

@@ -11,6 +11,8 @@ after_install() {
     set_up_service "/usr/share/$NAME"
     [[ ! -e $UNIT ]] || take_over_from_install_script
     touch "$SET_UP"
+    $is_new || back_up_ledger ||
+        echo "$NAME could not back up its ledger. A conversion still keeps the old file." >&2
     # A service that is masked or cannot start must not leave the package half installed.
     if $is_new && command -v systemctl >/dev/null; then systemctl --quiet enable $NAME || true; fi
     has_systemd || return 0
@@ -22,6 +24,14 @@ after_install() {
     elif ! restart_service; then
         echo "$NAME is installed, but did not start. To see why: $NAME check-service" >&2
     fi
+}
+
+# While the old release still runs. As the service's user, since that user controls the folder.
+back_up_ledger() {
+    local folder
+    folder=$(with_serve_options "$PACKAGE/bin/$NAME" validate --print-state-dir) || return
+    [[ ! -e $folder/ledger.sqlite ]] || as_service "$PACKAGE/bin/$NAME" backup \
+        "$folder/ledger.backup" --state-dir "$folder" --config.file "$CONFIG/config.yml"
 }
 
 may_start() {

@@ -12,7 +12,7 @@ License: Unspecified; for the bundled software see THIRD-PARTY-NOTICES
 # Otherwise the bundled OpenSSL and SQLite would be offered to other packages.
 AutoReqProv: no
 Requires: libc.so.6(GLIBC_2.28)(64bit), libgcc_s.so.1()(64bit)
-Requires(post): /usr/sbin/useradd
+Requires(post): /usr/sbin/useradd, /usr/bin/setpriv
 Recommends: ca-certificates, tzdata
 
 %description

@@ -9,6 +9,7 @@ import statistics
 import sys
 import tempfile
 import time
+from itertools import chain
 from pathlib import Path
 
 from hpc_collectors.records import Listing, Selection
@@ -34,9 +35,10 @@ class BusySite(Site):
         super().__init__(folder, keep_runs=KEPT_DAYS * DAY)
         self.began, self.making = began, 0
 
-    def runs(self, start, end):
+    def runs(self, start, end, chance=None):
         first, last = (int((moment - self.began) * RUNS_PER_SECOND) for moment in (start, end))
-        return (site_run(n, self.began + int(n / RUNS_PER_SECOND) + 1) for n in range(first, last))
+        for number in range(first, last):
+            yield site_run(number, self.began + int(number / RUNS_PER_SECOND) + 1, chance)
 
     def history(self, start, end):
         began = time.process_time()
@@ -137,7 +139,9 @@ def large(program, count):
     now = int(time.time()) - 3600
     site = BusySite(program.state, now - int(count / RUNS_PER_SECOND))
     site.now = now
-    path = write_format_2(program.state, site.runs(site.began, now), site.began, now)
+    recent = now - DAYS * DAY  # these are yet to be counted, so that the totals are as many
+    jobs = chain(site.runs(site.began, recent, random.Random(1)), site.runs(recent, now))
+    path = write_format_2(program.state, jobs, site.began, now, counted_to=recent)
     print(f"format 2: {path.stat().st_size / count:.0f} bytes a run", flush=True)
     began, daemon = time.monotonic(), program.serve(ready=False)
     eventually(lambda: "converted the ledger" in daemon.log, seconds=7200, pause=0.05)
@@ -150,6 +154,7 @@ def large(program, count):
     daemon.stop()
     Path(f"{path}.format-2").unlink()
     look_up(site, count)
+    site.count()
     measure(site, program)
     began, seconds = time.monotonic(), cpu_of(program, "backup", "copy")
     print(f"  backup: {time.monotonic() - began:.0f} s, of which CPU {seconds:.0f} s")

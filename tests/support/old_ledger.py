@@ -14,8 +14,8 @@ FORMAT_2 = FIXTURES / "ledger" / "format-2.sqlite"
 _FIELDS = 48  # that a Job had then
 
 
-def write_format_2(folder, jobs, start, end):
-    """The cluster `c`, read and counted from `start` to `end`, but with no totals."""
+def write_format_2(folder, jobs, start, end, counted_to=0):
+    """The cluster `c`, read from `start` to `end`. It has no totals yet."""
     folder.mkdir(parents=True, exist_ok=True)
     path = shutil.copyfile(FORMAT_2, folder / "ledger.sqlite")
     with closing(sqlite3.connect(path)) as db, db:
@@ -27,8 +27,8 @@ def write_format_2(folder, jobs, start, end):
         db.executemany("INSERT INTO runs VALUES (NULL, 'c', ?, ?, ?, ?, ?, ?, ?)", map(_row, jobs))
         read = {"kept_from": start, "read_to": end, "clear_at": end, "swept_at": end}
         db.execute("INSERT INTO progress VALUES ('c', ?)", [json.dumps(read).encode()])
-        counted = "INSERT INTO consumers SELECT 'c', 'finished', max(seq), ?, ?, ? FROM runs"
-        db.execute(counted, (start, end, end))
+        counted = "INSERT INTO consumers SELECT 'c', 'finished', count(*), ?, ?, ? FROM runs"
+        db.execute(f"{counted} WHERE ended <= ?", (start, end, end, counted_to))
     return path
 
 

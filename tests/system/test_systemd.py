@@ -224,6 +224,7 @@ def test_removal_keeps_config_and_state_for_the_next_install(machine, kind):
         machine.sh(upgrade)
         assert machine.show("MainPID") not in (process, "0")
         assert machine.show("UnitFileState") == "enabled"
+        assert machine.ledger_format(LEDGER.replace(".sqlite", ".backup")) == FORMAT_VERSION
 
     machine.sh(remove)
     assert machine.show("LoadState") == "not-found"
@@ -242,10 +243,24 @@ def test_removal_keeps_config_and_state_for_the_next_install(machine, kind):
     assert machine.sh("find /etc /opt /usr /var/lib -name 'hpc-exporter*'") == ""
 
 
+def test_a_backup_is_restored_as_the_page_says(packaged):
+    configure(packaged)
+    has_counted(packaged, jobs := packaged.finish_a_job())
+    process = packaged.show("MainPID")
+    packaged.sh(f"mkdir -p /srv/backup\n{commands_under('Back up', 'ledger.md')}")
+    assert packaged.show("MainPID") == process
+    # From here on only the backup can have these jobs.
+    packaged.write(CONFIG, QUICK.replace("interval: 1s,", "interval: 1s, backfill: 1s,"))
+    packaged.sh(f"systemctl stop hpc-exporter; : > {LEDGER}")
+    packaged.sh(commands_under("Restore", "ledger.md"))
+    has_counted(packaged, jobs)
+    has_counted(packaged, packaged.finish_a_job())
+    assert "EMPTY" not in packaged.journal()
+
+
 def test_a_broken_package_can_be_downgraded(packaged):
     configure(packaged)
     has_counted(packaged, jobs := packaged.finish_a_job())
-    packaged.sh(commands_under("Back up the ledger", "upgrading.md"))
     packaged.sh("dpkg-deb -R /srv/new.deb /srv/next")
     break_serve(packaged, "/srv/next/usr/lib/hpc-exporter", SPOILS_THE_LEDGER_THEN_FAILS)
     packaged.sh("""
@@ -310,6 +325,7 @@ def test_the_deb_takes_over_from_0_1_0_and_the_page_leads_back(machine):
     has_counted(machine, jobs := machine.finish_a_job())
     assert machine.ledger_format() == FORMAT_VERSION
     assert machine.ledger_format(f"{LEDGER}.format-1") == 1
+    assert machine.ledger_format(LEDGER.replace(".sqlite", ".backup")) == 1
     assert "installed as a package" in machine.sh("/srv/tarball/install", code=1)
 
     going_back = commands_under("Go back to 0.1.0", "upgrading.md")

@@ -8,8 +8,7 @@ from hpc_collectors.records import Job
 from hpc_exporter.ledger.database import Database
 from hpc_exporter.ledger.record import packed
 
-# A run on more nodes than this is listed once, under WIDE, to keep the list small.
-MOST_NODES, WIDE = 8, ""
+_MOST_NAMES = 8  # under which one run is listed in `run_nodes`
 
 ID_SEPARATORS = "._+[-"  # between a job's number and its task, its part or its server
 _SEPARATOR = re.compile(f"[{re.escape(ID_SEPARATORS)}]")
@@ -68,6 +67,11 @@ def key(run: str) -> int:
     return keys_of_raw_id(run.rsplit("/", 2)[0])[_hash(run) % _RUNS_OF_AN_ID]
 
 
+def names_of(node: str) -> tuple[str, str, str]:
+    """Where its runs are listed: a wide one with the node's hundred, a wider one with all nodes."""
+    return node, f"{node[:-2]}??", "*"
+
+
 def _hash(text: str) -> int:
     return zlib.crc32(text.encode(errors="replace"))
 
@@ -82,10 +86,13 @@ class RunRows:
     def put(self, cluster: str, job: Job, seq: int | None = None) -> None:
         """Stores a run under the next sequence number, or in place of the one with `seq`."""
         seq = self.put_as_it_is(cluster, Columns.of(job), packed(job), seq)
-        hosts = job.hosts if len(job.hosts) <= MOST_NODES else (WIDE,)
+        names = set(job.hosts)
+        for width in (1, 2):
+            if len(names) > _MOST_NAMES:
+                names = {names_of(host)[width] for host in job.hosts}
         self._db.executemany(
             "INSERT OR IGNORE INTO run_nodes VALUES (?, ?, ?)",
-            [(self._node_id(cluster, host), job.ended, seq) for host in hosts],
+            [(self._node_id(cluster, name), job.ended, seq) for name in names],
         )
 
     def put_as_it_is(

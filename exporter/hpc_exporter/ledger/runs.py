@@ -224,7 +224,7 @@ def on_node(
     """The runs that held this node and ended within `ends`, by their end."""
     way = """run_nodes CROSS JOIN runs USING (seq, ended)
         WHERE node = (SELECT id FROM nodes WHERE cluster = :cluster AND name = :name)"""
-    way, names = (way, {node, run_row.WIDE}) if _is_indexed(ledger) else (_BY_END, {node})
+    way, names = (way, run_row.names_of(node)) if _is_indexed(ledger) else (_BY_END, [node])
     streams = (_read(ledger, way, ends, "1", {"cluster": cluster, "name": name}) for name in names)
     return (job for job in _opened(heapq.merge(*streams), problems) if node in job.hosts)
 
