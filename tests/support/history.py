@@ -1,14 +1,18 @@
 """A scheduler held in lists, which the real collectors read into a real ledger."""
 
-from contextlib import contextmanager
+import sqlite3
+from contextlib import closing, contextmanager
 from unittest.mock import Mock, patch
 
 from msgspec.structs import replace
 
-from hpc_collectors.records import Identity, Job, Listing
+from hpc_collectors.errors import NotApplicable
+from hpc_collectors.records import Identity, Job, Listing, Selection
 from hpc_collectors.registry import SCHEDULERS
 from hpc_collectors.scheduler import Scheduler
+from hpc_collectors.spans import Span
 from hpc_exporter.collection.cluster import Cluster
+from hpc_exporter.collection.run_reader import RunReader
 from hpc_exporter.config.azure import Azure, PartitionVm, Rate
 from hpc_exporter.config.schema import ClusterConfig, Config
 from hpc_exporter.ledger import finished
@@ -35,7 +39,7 @@ def azure_at(per_hour, **keys):
     return Azure(prices_url=None, rates=rates, partitions=partitions, **keys)
 
 
-class _Listed(Scheduler):
+class Listed(Scheduler):
     name, tool_names = "listed", ()
     backlog_statistic = "backlog"
     collectors = ("queue", "history", "controller")
@@ -61,6 +65,12 @@ class _Listed(Scheduler):
     def history_kept(self):
         return self.settings.kept
 
+    def hidden_jobs(self, part):
+        return self.settings.hidden_jobs()
+
+    def outages(self, start, end):
+        return self.settings.outages(start, end)
+
     def controller(self):
         return {"backlog": int(self.settings.has_backlog)}
 
@@ -74,6 +84,8 @@ class Site:
         self.settings = ClusterConfig("c", "listed", settings=self)
         self.jobs, self.active, self.windows = [], [], []
         self.now, self.has_backlog, self.kept = NOW, False, None
+        self.clock_error = 0  # of the exporter's machine; `now` is the true time
+        self.hidden = None  # a HiddenJobs
         self.cluster = None
         self.restart()
 
@@ -89,12 +101,21 @@ class Site:
 
     @contextmanager
     def clock(self):
-        with patch("time.time", lambda: self.now), patch.dict(SCHEDULERS, listed=_Listed):
+        reading = patch("time.time", lambda: self.now + self.clock_error)
+        with reading, patch.dict(SCHEDULERS, listed=Listed):
             yield
 
     def history(self, start, end):
         self.windows.append((start, end))
-        return Listing([job for job in self.jobs if start <= job.ended <= end])
+        oldest = 0 if self.kept is None else self.now - self.kept
+        jobs = [job for job in self.jobs if max(start, oldest) <= job.ended <= end]
+        return Listing([j for j in jobs if not self.hidden or j.user == self.hidden.seen_user])
+
+    def hidden_jobs(self):
+        return self.hidden
+
+    def outages(self, start, end):
+        raise NotApplicable("no log")
 
     def poll(self, after=0):
         """One cycle of the daemon."""
@@ -116,6 +137,21 @@ class Site:
         with self.clock():
             self.exposition.update([self.cluster.board.snapshot()])
         return Scrape(self.exposition.body.plain)
+
+    def report(self, start, *, asks=True):
+        """The ids of the runs since `start`, and the gaps as (start, end, kind)."""
+        with self.clock():
+            scheduler = self.cluster.scheduler() if asks else None
+            reader = RunReader("c", scheduler, self.ledger, Span(start, self.now), Selection())
+            ids = sorted(job.id for job in reader)
+        return ids, [(gap.start, gap.end, gap.kind) for gap in reader.gaps]
+
+    def sql(self, query, *values):
+        with closing(sqlite3.connect(self.ledger.path, isolation_level=None)) as db:
+            return db.execute(query, values).fetchall()
+
+    def rows(self, table):
+        return self.sql(f"SELECT count(*) FROM {table}")[0][0]
 
     def totals(self, total=finished.JOBS):
         return self.cluster.board.snapshot().ledger.totals[total]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from hpc_collectors.records import Listing, Node
 from hpc_collectors.spans import Span
 from hpc_exporter.collection.collector import Source
+from hpc_exporter.config.schema import ClusterConfig
 from hpc_exporter.ledger import capacity
 from hpc_exporter.ledger.capacity import Resources
 
@@ -15,11 +16,7 @@ class CapacityRecorder:
     def __init__(self, source: Source) -> None:
         self._source = source
         self._seen_at: int | None = None
-        cluster, timer = source.cluster, source.cluster.timer("nodes")
-        # Any longer, and the machine slept or the clock leapt.
-        self._longest_step = 2 * (timer.interval or cluster.interval) + (
-            timer.timeout or cluster.timeout
-        )
+        self._longest_step = longest_step(source.cluster)
 
     def collect(self, nodes: Listing[Node] | None) -> None:
         """`nodes` is None while their collector fails, which that one reports."""
@@ -27,9 +24,14 @@ class CapacityRecorder:
         resources = _resources(nodes.records if nodes else ())
         self._seen_at = now if resources.cpus else None
         if resources.cpus and before is not None and 0 < now - before <= self._longest_step:
-            kept_from = now - int(source.config.keep_runs)
             with source.ledger.transaction() as db:
-                capacity.add(db, source.cluster.name, Span(before, now), resources, kept_from)
+                capacity.add(db, source.cluster.name, Span(before, now), resources)
+
+
+def longest_step(cluster: ClusterConfig) -> float:
+    """Between two node listings. Any longer, and the machine slept or the clock leapt."""
+    timer = cluster.timer("nodes")
+    return 2 * (timer.interval or cluster.interval) + (timer.timeout or cluster.timeout)
 
 
 def _resources(nodes: Sequence[Node]) -> Resources:

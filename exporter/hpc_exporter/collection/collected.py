@@ -9,16 +9,16 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from hpc_collectors.errors import CollectionError
-from hpc_collectors.records import Job, Listing, Usage
-from hpc_collectors.spans import Span
+from hpc_collectors.records import Job, Listing, Outage, Usage
 from hpc_exporter.analysis.efficiency import size
 from hpc_exporter.collection.capacity import CapacityRecorder
 from hpc_exporter.collection.collector import Collector, Source, asks
 from hpc_exporter.collection.counters import CounterCollector, Counters
 from hpc_exporter.collection.gpu_metrics import GpuMetricsCollector, MeasuredGpus
 from hpc_exporter.collection.gpu_use import GpuPolls
+from hpc_exporter.collection.outages import OutageRecorder
 from hpc_exporter.collection.recent_runs import RecentRunReader, RecentRuns
-from hpc_exporter.collection.run_writer import RunWriter
+from hpc_exporter.collection.run_writer import Backlog, RunWriter
 from hpc_exporter.config.schema import ClusterConfig, Config
 from hpc_exporter.cost.collectors import CostCollector, PriceCollector, Prices
 from hpc_exporter.cost.figures import Costs
@@ -76,10 +76,10 @@ def _history(source: Source) -> Callable[["Collected"], RecentRuns]:
     return lambda _: reader.collect(source.now())
 
 
-def _runs(source: Source) -> Callable[["Collected"], Listing[Span]]:
+def _runs(source: Source) -> Callable[["Collected"], Backlog]:
     writer = RunWriter(source)
 
-    def collect(latest: "Collected") -> Listing[Span]:
+    def collect(latest: "Collected") -> Backlog:
         recent = latest.history if latest.health["history"].up else None
         return writer.collect(recent, clear_at(latest, source.scheduler.backlog_statistic))
 
@@ -109,6 +109,11 @@ def _counters(source: Source) -> Callable[["Collected"], Counters]:
 
 def _capacity(source: Source) -> Callable[["Collected"], None]:
     recorder = CapacityRecorder(source)
+    return lambda latest: recorder.collect(latest.nodes if latest.health["nodes"].up else None)
+
+
+def _outages(source: Source) -> Callable[["Collected"], Listing[Outage]]:
+    recorder = OutageRecorder(source)
     return lambda latest: recorder.collect(latest.nodes if latest.health["nodes"].up else None)
 
 
@@ -193,6 +198,9 @@ class Collected:
     )
     capacity = Collector(
         _capacity, follows=nodes, needs=[history], uses_ledger=True, settings=_ledger_settings
+    )
+    outages = Collector(
+        _outages, follows=nodes, needs=[history], uses_ledger=True, settings=_ledger_settings
     )
     prices = Collector(
         _prices,

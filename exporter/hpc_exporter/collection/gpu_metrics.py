@@ -71,6 +71,9 @@ class GpuMetricsCollector:
         now, step = self._source.now(), math.ceil(interval)
         jobs = [job for job in running if job.gpus and job.started]
         tallies = self._keeper.of(jobs)
+        for tally in tallies.values():
+            if tally.until > now + step:  # the clock was set back
+                tally.until, tally.idle_since, self._read_to = now - step, None, 0
         for job in jobs:
             if now - age - (job.started or 0) - (job.elapsed or 0) > _SUSPENDED_SECONDS:
                 tally = tallies[job.run]  # its GPUs were idle while it was, through no fault

@@ -9,16 +9,18 @@ from typing import Literal, NamedTuple
 from hpc_collectors import spans
 from hpc_collectors.errors import CollectionError, NotApplicable
 from hpc_collectors.records import Job, Listing, Selection
-from hpc_collectors.scheduler import Scheduler
+from hpc_collectors.scheduler import BEFORE_HISTORY, Scheduler
 from hpc_collectors.spans import Span
 from hpc_collectors.windows import Windows
-from hpc_exporter.ledger import progress, runs
+from hpc_exporter.ledger import clock, progress, runs
 from hpc_exporter.ledger.progress import OVERLAP_SECONDS, Progress
 from hpc_exporter.ledger.store import Ledger, LedgerError
 
 GapKind = Literal["failed", "forgotten", "hidden", "unread", "damaged"]
 
-_FORGOTTEN = "the scheduler no longer keeps them, and the ledger does not have them"
+_FORGOTTEN = f"{BEFORE_HISTORY}, and the ledger does not have them"
+_UNREAD = "the ledger does not have them"
+_LOST = "the ledger was damaged, and the scheduler has not given them again"
 
 
 class Gap(NamedTuple):
@@ -34,7 +36,7 @@ class Gap(NamedTuple):
         return self.kind == "failed"
 
     def __str__(self) -> str:
-        start, end = (time.strftime("%F %T", time.gmtime(moment)) for moment in self[:2])
+        start, end = map(clock.date, self[:2])
         return f"jobs that ended from {start} to {end} UTC may be missing: {self.cause}"
 
 
@@ -65,52 +67,82 @@ class RunReader:
         self._span = span
         self._selection = selection
         self._last_seq = 0
+        self._given: list[Job] = []  # the ledger's latest runs, which ended in the same second
 
     def __iter__(self) -> Iterator[Job]:
-        start, end = self._span
+        start = self._span.start
         now = int(time.time())
         self.gaps = []
-        read = self._ledger_progress()
+        read = self._ledger_progress(now)
         # A run of the range may have ended at any time since.
         everything = [Span(start, now + 1)]
         lacking = spans.without(everything, read.settled() if read else [])
-        if read and self._ledger:
-            stored = runs.overlapping(
-                self._ledger,
-                self._cluster,
-                start,
-                end,
-                self._selection,
-                self._last_seq,
-                self.problems,
-            )
-            for number, job in enumerate(stored):
-                if number % 1000 == 0:
-                    self._report_progress(job.ended or start)
-                yield job
-        if self._scheduler is None:
-            self.gaps = _lacking_in_ledger(read, start, now)
-            return
+        gaps: list[Gap] = []
         # Where the ledger has read the history, only late records can be lacking, which is no gap.
         unknown = spans.within(
-            read.missing(start, now) + read.forgotten if read else everything, start, now
+            read.missing(start, now) + read.holes if read else everything, start, now
         )
+        try:
+            yield from self._from_ledger(self._ledger) if read and self._ledger else ()
+        except LedgerError as error:
+            # Nothing can now tell the scheduler's runs from those before the break.
+            self.ledger_problem, self._ledger = str(error), None
+            rest = [Span(max([start, *(job.ended or 0 for job in self._given)]), now + 1)]
+            broken = spans.without(unknown, rest) + ([] if self._scheduler else rest)
+            gaps += (Gap(*gap, str(error), "failed") for gap in broken)
+            lacking = unknown = rest
+        if self._scheduler is None:
+            self.gaps = _apart(gaps + _lacking_in_ledger(read, start, now))
+            return
         try:
             yield from self._from_scheduler(self._scheduler, lacking)
         except (CollectionError, NotApplicable) as error:
-            for gap in spans.within(unknown, lacking[0].start, now):
-                self.gaps.append(Gap(*gap, str(error), "failed"))
-        with suppress(CollectionError):  # then it is not known to have forgotten any
-            if unknown and not self.gaps and (kept := self._scheduler.history_kept()) is not None:
-                gone = spans.within(unknown, 0, now - kept)
-                self.gaps += (Gap(*gap, _FORGOTTEN, "forgotten") for gap in gone)
+            failed = spans.within(unknown, lacking[0].start, now)
+            gaps += (Gap(*gap, str(error), "failed") for gap in failed)
+        else:
+            if unknown:
+                gaps += self._not_shown(self._scheduler, unknown, read, now)
+        # It may be set to keep more by now, but that brings nothing back.
+        forgotten = spans.within(read.forgotten if read else [], start, now)
+        self.gaps = _apart([*gaps, *(Gap(*gap, _FORGOTTEN, "forgotten") for gap in forgotten)])
 
-    def _ledger_progress(self) -> Progress | None:
+    def _from_ledger(self, ledger: Ledger) -> Iterator[Job]:
+        stored = runs.overlapping(
+            ledger, self._cluster, *self._span, self._selection, self._last_seq, self.problems
+        )
+        for number, job in enumerate(stored):
+            if number % 1000 == 0:
+                self._report_progress(job.ended or self._span.start)
+            if self._given and self._given[0].ended != job.ended:
+                self._given.clear()
+            self._given.append(job)
+            yield job
+
+    def _not_shown(
+        self, scheduler: Scheduler, asked: list[Span], read: Progress | None, now: int
+    ) -> Iterator[Gap]:
+        """What its answers lacked, as far as it will say."""
+        with suppress(CollectionError):
+            if (kept := scheduler.history_kept()) is not None:
+                for gap in known_gaps(read) if read else ():
+                    yield from (_cut(gap, part) for part in spans.within(asked, 0, now - kept))
+                gone = spans.within(asked, 0, now - kept)
+                yield from (Gap(*gap, _FORGOTTEN, "forgotten") for gap in gone)
+        with suppress(CollectionError):
+            hidden = scheduler.hidden_jobs("history")
+            if hidden and self._selection.users != {hidden.seen_user}:
+                shut = spans.within(asked, 0, _gaps_end(read, now))
+                yield from (Gap(*gap, hidden.why, "hidden") for gap in shut)
+
+    def _ledger_progress(self, now: int) -> Progress | None:
         if self._ledger:
             try:
                 with self._ledger.transaction(write=False) as db:
                     self._last_seq = runs.last_seq(db)
-                    return progress.load(db, self._cluster)
+                    read = progress.load(db, self._cluster)
+                    if read and read.read_to > now + OVERLAP_SECONDS:
+                        read.follow_clock(now, clock.readings(db, now).believed)
+                    return read
             except LedgerError as error:
                 self.ledger_problem, self._ledger = str(error), None
         return None
@@ -147,7 +179,8 @@ class RunReader:
             and self._selection.matches(job)
         ]
         if not jobs or not self._ledger:
-            return jobs
+            given = {job.run for job in self._given}
+            return [job for job in jobs if job.run not in given]
         with self._ledger.transaction(write=False) as db:
             return [j for j in jobs if not runs.contains(db, self._cluster, j, self._last_seq)]
 
@@ -156,12 +189,41 @@ class RunReader:
         self.on_progress(min(1, (moment - start) / max(1, end - start)))
 
 
+def known_gaps(read: Progress) -> list[Gap]:
+    """The stretches that the ledger has read, and of which it yet lacks runs."""
+    return _apart(
+        [
+            *(Gap(*gap, _FORGOTTEN, "forgotten") for gap in read.forgotten),
+            *(
+                Gap(*gap, f"when they were read, {read.hidden_why}", "hidden")
+                for gap in read.hidden
+            ),
+            *(Gap(*gap, _LOST, "damaged") for gap in read.lost),
+        ]
+    )
+
+
 def _lacking_in_ledger(read: Progress | None, start: int, now: int) -> list[Gap]:
-    unread = "the ledger does not have them"
-    if read is None:
-        return [Gap(start, now, unread, "unread")] if start < now else []
-    # The minutes since the last poll are no gap.
-    missing = read.missing(start, now if now - read.read_to > OVERLAP_SECONDS else read.read_to)
-    gaps = [Gap(*gap, unread, "unread") for gap in missing]
-    gaps += (Gap(*gap, _FORGOTTEN, "forgotten") for gap in spans.within(read.forgotten, start, now))
-    return sorted(gaps)
+    missing = read.missing(start, _gaps_end(read, now)) if read else [Span(start, now)]
+    known = (_cut(gap, Span(start, now)) for gap in (known_gaps(read) if read else ()))
+    return _apart([*known, *(Gap(*gap, _UNREAD, "unread") for gap in missing)])
+
+
+def _gaps_end(read: Progress | None, now: int) -> int:
+    """The minutes since the last poll are no gap."""
+    return min(now, read.read_to) if read and now - read.read_to <= OVERLAP_SECONDS else now
+
+
+def _cut(gap: Gap, span: Span) -> Gap:
+    return gap._replace(start=max(gap.start, span.start), end=min(gap.end, span.end))
+
+
+def _apart(gaps: list[Gap]) -> list[Gap]:
+    """In order, with each moment under the first cause that is given for it."""
+    causes: dict[tuple[str, GapKind], list[Span]] = {}
+    named: list[Span] = []
+    for start, end, cause, kind in gaps:
+        new = spans.without([Span(start, end)], named)
+        causes[cause, kind] = spans.joined(causes.get((cause, kind), []), new)
+        named = spans.joined(named, new)
+    return sorted(Gap(*span, *why) for why, some in causes.items() for span in some)

@@ -23,17 +23,24 @@ class Watched(NamedTuple):
     seconds: Resources  # each, times the seconds for which it was there
 
 
-def add(db: Database, cluster: str, span: Span, resources: Resources, kept_from: int) -> None:
+_IS_SOUND = f"until - since BETWEEN 1 AND {_ROW_SECONDS}" + "".join(
+    f" AND typeof({name}) = 'integer' AND {name} >= 0"
+    for name in ("since", "until", *Resources._fields)
+)
+
+
+def add(db: Database, cluster: str, span: Span, resources: Resources) -> None:
     """Leaves out time that is already there, as after the clock was set back."""
-    query = "SELECT since, until FROM capacity WHERE cluster = ? AND since < ? ORDER BY since DESC"
-    since, until = db.execute(f"{query} LIMIT 1", (cluster, span.end)).fetchone() or (0, 0)
+    query = f"SELECT since, until FROM capacity WHERE cluster = ? AND since < ? AND {_IS_SOUND}"
+    latest = db.execute(f"{query} ORDER BY since DESC LIMIT 1", (cluster, span.end)).fetchone()
+    since, until = latest or (0, 0)
     start = max(span.start, until)
     while start < span.end:
         end = min(span.end, start - start % _ROW_SECONDS + _ROW_SECONDS)
         if start != until or start % _ROW_SECONDS == 0:
             since = start
-            db.execute("DELETE FROM capacity WHERE until <= ?", (kept_from,))
-            db.execute("INSERT INTO capacity (cluster, since) VALUES (?, ?)", (cluster, since))
+            query = "INSERT OR REPLACE INTO capacity (cluster, since) VALUES (?, ?)"
+            db.execute(query, (cluster, since))
         sums = ", ".join(f"{name} = {name} + ?" for name in Resources._fields)
         db.execute(
             f"UPDATE capacity SET until = ?, {sums} WHERE cluster = ? AND since = ?",
@@ -42,11 +49,21 @@ def add(db: Database, cluster: str, span: Span, resources: Resources, kept_from:
         start = until = end
 
 
+def has_any_before(db: Database, cluster: str, cutoff: int) -> bool:
+    query = "SELECT 1 FROM capacity WHERE cluster = ? AND since < ? AND until <= ?"
+    return bool(db.execute(query, (cluster, cutoff, cutoff)).fetchone())
+
+
+def drop_before(db: Database, cluster: str, cutoff: int) -> None:
+    query = "DELETE FROM capacity WHERE cluster = ? AND since < ? AND until <= ?"
+    db.execute(query, (cluster, cutoff, cutoff))
+
+
 def within(db: Database, cluster: str, span: Span) -> list[Watched]:
     """The stretches that lie wholly in this span, in order."""
     rows = db.execute(
         f"SELECT since, until, {', '.join(Resources._fields)} FROM capacity"
-        " WHERE cluster = ? AND since >= ? AND until <= ? ORDER BY since",
+        f" WHERE cluster = ? AND since >= ? AND until <= ? AND {_IS_SOUND} ORDER BY since",
         (cluster, *span),
     )
     return [Watched(Span(since, until), Resources(*seconds)) for since, until, *seconds in rows]

@@ -30,6 +30,11 @@ class Readings(msgspec.Struct, forbid_unknown_fields=True):
     last: Moment  # the latest that made no leap
     doubted: list[Moment] = []  # those since a leap, rising
 
+    @property
+    def believed(self) -> int:
+        """The latest reading that is borne out, or that only a leap has followed."""
+        return self.last if self.doubted and self.proven else self.proven
+
     def note(self, now: int) -> None:
         if abs(now - self.last) <= LEAP_SECONDS:
             self.proven, self.last, self.doubted = self.last, now, []

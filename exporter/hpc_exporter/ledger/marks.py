@@ -24,3 +24,7 @@ def load(db: Database, name: str, kind: type[Mark]) -> Mark | None:
 
 def save(db: Database, name: str, mark: object) -> None:
     db.execute("INSERT OR REPLACE INTO marks VALUES (?, ?)", (name, msgspec.json.encode(mark)))
+
+
+def remove(db: Database, name: str) -> None:
+    db.execute("DELETE FROM marks WHERE name = ?", (name,))

@@ -7,6 +7,7 @@ be recorded, and of two processes only one sends.
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
+from hpc_exporter.ledger import clock
 from hpc_exporter.ledger.store import Database, Ledger
 
 CLAIM_SECONDS = 3600  # far above one delivery; an older claim was left by a killed process
@@ -30,7 +31,7 @@ def taken(
     if not ledger.path.exists():
         return set()
     with ledger.transaction(write=False) as db:
-        return {notice for notice in notices if _is_taken(db, notice, now, repeat_after)}
+        return _taken(db, notices, now, repeat_after)
 
 
 def ever_sent(ledger: Ledger, notices: Iterable[Notice]) -> set[Notice]:
@@ -59,7 +60,8 @@ def prune(ledger: Ledger, current: Iterable[Notice], now: int) -> None:
             f"UPDATE notices SET updated = ? WHERE {_THIS} AND delivered AND updated < ?",
             ((now, *notice, now - _RENEW_SECONDS) for notice in current),
         )
-        db.execute("DELETE FROM notices WHERE updated < ?", (now - KEEP_SECONDS,))
+        oldest = clock.trusted(db, now) - KEEP_SECONDS
+        db.execute("DELETE FROM notices WHERE updated < ?", (oldest,))
 
 
 def claim(
@@ -67,7 +69,8 @@ def claim(
 ) -> set[Notice]:
     """Those that are now the caller's to send."""
     with ledger.transaction() as db:
-        free = {notice for notice in notices if not _is_taken(db, notice, now, repeat_after)}
+        free = set(notices)
+        free -= _taken(db, free, now, repeat_after)
         db.executemany(
             f"INSERT OR REPLACE INTO notices ({_COLUMNS})"
             f" VALUES (?, ?, ?, 0, ?, (SELECT sent FROM notices WHERE {_THIS}))",
@@ -78,9 +81,10 @@ def claim(
 
 def confirm(ledger: Ledger, notices: Collection[Notice], now: int) -> None:
     with ledger.transaction() as db:
+        stamp = clock.stamp(db, now)
         db.executemany(
             f"INSERT OR REPLACE INTO notices ({_COLUMNS}) VALUES (?, ?, ?, 1, ?, ?)",
-            ((*notice, now, now) for notice in notices),
+            ((*notice, stamp, now) for notice in notices),
         )
 
 
@@ -91,11 +95,14 @@ def release(ledger: Ledger, notices: Collection[Notice]) -> None:
         db.executemany(f"DELETE FROM notices WHERE {_THIS} AND NOT delivered", notices)
 
 
-def _is_taken(db: Database, notice: Notice, now: int, repeat_after: float | None) -> bool:
-    query = f"SELECT delivered, updated, coalesce(sent, updated) FROM notices WHERE {_THIS}"
-    if (row := db.execute(query, notice).fetchone()) is None:
-        return False
-    delivered, updated, sent = row
-    if not delivered:
-        return bool(updated > now - CLAIM_SECONDS)
-    return repeat_after is None or bool(sent > now - repeat_after)
+def _taken(
+    db: Database, notices: Iterable[Notice], now: int, repeat_after: float | None
+) -> set[Notice]:
+    """A time that is damaged, or from a clock that was ahead, holds back no mail."""
+    latest = clock.stamp(db, now) + clock.LEAP_SECONDS
+    query = f"""SELECT 1 FROM notices WHERE {_THIS} AND CASE WHEN delivered IS 0
+        THEN updated > ? AND updated < ?
+        ELSE ? OR coalesce(sent, updated) > ? AND coalesce(sent, updated) < ? END"""
+    claimed = (now - CLAIM_SECONDS, latest)
+    sent = (repeat_after is None, now - (repeat_after or 0), latest)
+    return {each for each in notices if db.execute(query, (*each, *claimed, *sent)).fetchone()}

@@ -82,6 +82,14 @@ TABLES = {
             unavailable_cpus INTEGER DEFAULT 0, unavailable_gpus INTEGER DEFAULT 0,
             PRIMARY KEY (cluster, since)) WITHOUT ROWID""",
     ),
+    # When nodes were out of service, by the scheduler's log or as we saw it; see outages.py.
+    "outages": (
+        """CREATE TABLE outages (
+            cluster TEXT, logged INTEGER, since INTEGER, until INTEGER,
+            node TEXT, state TEXT, reason TEXT, reason_by TEXT,
+            PRIMARY KEY (cluster, logged, node, since)) WITHOUT ROWID""",
+        "CREATE INDEX lasting_outages ON outages (cluster, logged) WHERE until IS NULL",
+    ),
     # What has been seen of running jobs' GPUs, as JSON; see gpu_tallies.py.
     "gpu_tallies": (
         """CREATE TABLE gpu_tallies (

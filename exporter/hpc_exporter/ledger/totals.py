@@ -1,5 +1,6 @@
 """The stored counters."""
 
+import logging
 import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
@@ -8,7 +9,10 @@ from typing import NamedTuple
 
 import msgspec
 
+from hpc_exporter.ledger import clock
 from hpc_exporter.ledger.store import Database
+
+log = logging.getLogger(__name__)
 
 RETIRE_AFTER_SECONDS = 35 * 86400
 RETIRE_EVERY_SECONDS = 6 * 3600
@@ -27,13 +31,16 @@ class Total(NamedTuple):
 Totals = Mapping[Total, Mapping[Labels, float]]
 
 _decode = msgspec.json.Decoder(Labels).decode
+_IS_NUMBER = "value BETWEEN -1e100 AND 1e100"  # no text, NULL or infinity
 
 
 def add(db: Database, cluster: str, amounts: Totals, now: int) -> None:
     """Adding 0 keeps a series from retiring."""
+    now = clock.stamp(db, now)
     db.executemany(
         "INSERT INTO totals VALUES (?, ?, ?, ?, ?) ON CONFLICT (cluster, name, labels)"
-        " DO UPDATE SET value = value + excluded.value, updated = excluded.updated",
+        f" DO UPDATE SET value = CASE WHEN {_IS_NUMBER} THEN value ELSE 0 END + excluded.value,"
+        " updated = excluded.updated",
         (
             (cluster, total.name, _encode(labels), amount, now)
             for total, series in amounts.items()
@@ -43,13 +50,18 @@ def add(db: Database, cluster: str, amounts: Totals, now: int) -> None:
 
 
 def read(db: Database, cluster: str, wanted: Collection[Total], since: int = 0) -> Totals:
-    """The series that were added to at `since` or later."""
-    query = "SELECT labels, value FROM totals WHERE cluster = ? AND name = ? AND updated >= ?"
-    keys: dict[str, Labels] = {}  # most totals have the same series, which then share their labels
+    """The series that were added to at `since` or later, but for damaged ones."""
+    query = (
+        "SELECT CAST(labels AS BLOB), value FROM totals"
+        f" WHERE cluster = ? AND name = ? AND updated >= ? AND {_IS_NUMBER}"
+    )
+    keys: dict[bytes, Labels] = {}  # most totals have the same series, which then share labels
     return {
         total: {
-            keys.get(labels) or keys.setdefault(labels, tuple(map(intern, _decode(labels)))): value
+            key: value
             for labels, value in db.execute(query, (cluster, total.name, since))
+            for key in [keys.get(labels) or keys.setdefault(labels, _labels(labels))]
+            if len(key) == len(total.labels)
         }
         for total in wanted
     }
@@ -96,16 +108,32 @@ def remove(db: Database, cluster: str, total: Total, series: Iterable[Labels]) -
 def retire(
     db: Database, cluster: str, wanted: Collection[Total], dropped: Collection[str], now: int
 ) -> None:
-    """Series that are shown as one sum retire together, or that sum would fall."""
-    query = "SELECT labels, updated FROM totals WHERE cluster = ? AND name = ?"
+    """Removes idle and damaged series. Those shown as one sum go together, or it would fall."""
+    idle_since = clock.trusted(db, now) - RETIRE_AFTER_SECONDS
+    rows = "FROM totals WHERE cluster = ? AND name = ?"
+    query = f"SELECT CAST(labels AS BLOB), updated < ?, {_IS_NUMBER} {rows}"
     for total in wanted:
         shown = [place for place, label in enumerate(total.labels) if label not in dropped]
         groups = defaultdict(list)
-        for labels, updated in db.execute(query, (cluster, total.name)):
-            values = _decode(labels)
-            groups[tuple(values[place] for place in shown)].append((updated, values))
-        idle = (group for group in groups.values() if max(group)[0] < now - RETIRE_AFTER_SECONDS)
-        remove(db, cluster, total, (values for group in idle for _, values in group))
+        of_total = (cluster, total.name)
+        for labels, is_idle, is_number in db.execute(query, (idle_since, *of_total)).fetchall():
+            if is_number and len(values := _labels(labels)) == len(total.labels):
+                groups[tuple(values[place] for place in shown)].append((is_idle, values))
+            else:
+                log.warning("%s: dropping a damaged series of the counter %s", *of_total)
+                db.execute(f"DELETE {rows} AND CAST(labels AS BLOB) IS ?", (*of_total, labels))
+        idle = [each for group in groups.values() if all(i for i, _ in group) for _, each in group]
+        if idle:
+            log.info("%s: retiring %d idle series of %s", cluster, len(idle), total.name)
+        remove(db, cluster, total, idle)
+
+
+def _labels(stored: bytes | None) -> Labels:
+    """Empty if they are damaged."""
+    try:
+        return tuple(map(intern, _decode(stored or b"")))
+    except ValueError:
+        return ()
 
 
 def _encode(labels: Labels) -> str:

@@ -23,8 +23,8 @@ def site(tmp_path, monkeypatch):
             raise CollectionError("no answer")
         return Listing(scheduler.settings.nodes)
 
-    monkeypatch.setattr(history._Listed, "collectors", ("nodes", "history"))
-    monkeypatch.setattr(history._Listed, "nodes", nodes)
+    monkeypatch.setattr(history.Listed, "collectors", ("nodes", "history"))
+    monkeypatch.setattr(history.Listed, "nodes", nodes)
     site = Site(tmp_path, keep_runs=2 * DAY)
     site.nodes = NODES
     site.poll()
@@ -68,9 +68,9 @@ def test_a_restart_and_a_leap_of_the_clock_are_not_watched_time(site):
 
 
 def test_it_is_kept_for_as_long_as_runs_are(site):
-    for step in (60, DAY, 60, DAY, 60):
+    for step in (60, DAY - 60) * 12:
         site.poll(after=step)
-    assert [row[0] for row in watched(site)] == [DAY + 60, 2 * DAY + 120]
+    assert [row[0] for row in watched(site)] == [9 * DAY, 10 * DAY, 11 * DAY]
 
 
 def test_a_site_without_history_needs_no_state_folder(site):

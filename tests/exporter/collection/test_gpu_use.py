@@ -24,8 +24,8 @@ class GpuSite(Site):
     """One job on two GPUs, which started `age` seconds ago."""
 
     def __init__(self, folder, monkeypatch, age=0):
-        monkeypatch.setattr(history._Listed, "collectors", ("queue", "history", "usage"))
-        monkeypatch.setattr(history._Listed, "usage", lambda _, jobs, age: self._usage(jobs))
+        monkeypatch.setattr(history.Listed, "collectors", ("queue", "history", "usage"))
+        monkeypatch.setattr(history.Listed, "usage", lambda _, jobs, age: self._usage(jobs))
         monkeypatch.setattr(Web, "get", lambda web, url: self._answer(web, url))
         super().__init__(folder)
         self.job = run(7, NOW, started=NOW - age, gpus=(("", 2),), time_limit=9 * DAY)

@@ -74,8 +74,8 @@ class Site(history.Site):
 def site(tmp_path, monkeypatch):
     site = Site(tmp_path, new_series_delay=0)
     site.nodes = []
-    monkeypatch.setattr(history._Listed, "collectors", ("queue", "nodes", "history"))
-    monkeypatch.setattr(history._Listed, "nodes", lambda _: Listing(site.nodes))
+    monkeypatch.setattr(history.Listed, "collectors", ("queue", "nodes", "history"))
+    monkeypatch.setattr(history.Listed, "nodes", lambda _: Listing(site.nodes))
     site.configure()
     return site
 

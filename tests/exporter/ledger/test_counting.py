@@ -2,9 +2,7 @@
 
 import multiprocessing
 import random
-import sqlite3
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import closing
 
 import pytest
 from hypothesis import given
@@ -17,11 +15,6 @@ from tests.support.history import DAY, HOUR, NOW, Site, azure_at, run
 @pytest.fixture
 def site(tmp_path):
     return Site(tmp_path)
-
-
-def rows(site, table):
-    with closing(sqlite3.connect(site.ledger.path)) as db:
-        return db.execute(f"SELECT count(*) FROM {table}").fetchone()[0]
 
 
 def test_what_a_run_adds(site):
@@ -128,29 +121,31 @@ def test_the_file_stays_bounded(tmp_path):
     for day in range(40):
         site.jobs = [run(f"{day}.{n}", site.now + n + 1, user=f"u{day}") for n in range(10)]
         site.poll(after=DAY)
-    assert 20 <= rows(site, "runs") <= 40
-    assert {key[0] for key in site.totals()} == {f"u{day}" for day in range(4, 40)}
+    assert 20 <= site.rows("runs") <= 40
+    assert {key[0] for key in site.totals()} == {f"u{day}" for day in range(3, 40)}
 
 
 def test_past_its_size_the_file_loses_its_oldest_runs_and_counts_none_again(tmp_path):
     site, chance = Site(tmp_path, max_ledger_size=400_000), random.Random(1)
+    sizes = []
     for day in range(20):
         names = enumerate(chance.randbytes(250).hex() for _ in range(100))  # these do not shrink
         site.jobs += [run(f"{day}.{n}", site.now + n + 1, name=name) for n, name in names]
         assert site.count(after=DAY) == len(site.jobs)
-    assert 200 <= rows(site, "runs") < 800
-    assert site.ledger.path.stat().st_size < 600_000
+        sizes.append(site.ledger.path.stat().st_size)
+    assert 200 <= site.rows("runs") < 800
+    assert sizes[-1] == sizes[-5]  # it grows only during the week's notice
 
 
 def test_runs_that_are_read_again_for_a_new_consumer_are_not_counted_again(tmp_path):
     site = Site(tmp_path, keep_runs=DAY)
-    for day in range(6):
+    for day in range(14):
         site.jobs.append(run(day, site.now + 1))
         site.poll(after=DAY)
-    assert rows(site, "runs") < 6
+    assert site.rows("runs") < 6
     site.restart(azure=azure_at(3600))
-    assert site.count() == 6
-    assert site.scrape().total("hpc_azure_cost_total") == 6 * 50
+    assert site.count() == 14
+    assert site.scrape().total("hpc_azure_cost_total") == 14 * 50
 
 
 def test_a_run_that_cannot_be_stored_or_counted_is_skipped(site):
@@ -167,7 +162,8 @@ def test_a_run_that_cannot_be_stored_or_counted_is_skipped(site):
 def test_under_drop_labels_a_sum_does_not_fall_when_one_user_goes_idle(tmp_path):
     site = Site(tmp_path, drop_labels=frozenset(["user"]))
     site.jobs = [run(1, NOW, user="gone"), run(2, NOW + 30 * DAY)]
-    assert [site.count(after) for after in (0, 30 * DAY, 30 * DAY, 30 * DAY)] == [1, 2, 2, 0]
+    counts = [site.count(after=DAY * bool(day)) for day in range(68)]
+    assert counts == [1] * 30 + [2] * 37 + [0]
 
 
 def test_what_a_process_with_a_slower_clock_stores_is_served_at_once(tmp_path):

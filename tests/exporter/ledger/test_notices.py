@@ -35,10 +35,19 @@ def test_a_claim_expires_and_a_delivery_does_not(ledger):
 
 def test_old_notices_go_unless_their_job_is_still_flagged(ledger):
     notices.confirm(ledger, [FIRST, SECOND], NOW)
-    notices.prune(ledger, [], NOW + 89 * DAY)
+    for day in (*range(80, 91), 500, 91):
+        notices.prune(ledger, [FIRST], NOW + day * DAY)
     assert notices.taken(ledger, [FIRST, SECOND], NOW) == {FIRST, SECOND}
-    notices.prune(ledger, [FIRST], NOW + 91 * DAY)
+    notices.prune(ledger, [FIRST], NOW + 92 * DAY)
     assert notices.taken(ledger, [FIRST, SECOND], NOW) == {FIRST}
+
+
+def test_a_mail_sent_under_a_clock_that_was_ahead_holds_back_no_later_one(ledger):
+    notices.prune(ledger, [], NOW)
+    notices.confirm(ledger, [FIRST], NOW + 45 * DAY)
+    assert notices.claim(ledger, [FIRST], NOW + DAY, DAY) == {FIRST}
+    notices.confirm(ledger, [FIRST], NOW + DAY)
+    assert notices.claim(ledger, [FIRST], NOW + DAY + 60, DAY) == set()
 
 
 def test_a_repeat_is_due_after_its_time_and_a_failed_one_forgets_nothing(ledger):

@@ -186,13 +186,13 @@ def test_a_job_in_both_the_queue_and_the_history(site, command, finished, expect
 
 
 def test_the_queue_is_listed_first_so_that_no_job_slips_between(site, command, monkeypatch):
-    site.active, listing = [job(1, START, 4, running=True)], history._Listed.queue
+    site.active, listing = [job(1, START, 4, running=True)], history.Listed.queue
 
     def ends_just_before(scheduler):
         site.active, site.jobs = [], [job(1, START, 4)]
         return listing(scheduler)
 
-    monkeypatch.setattr(history._Listed, "queue", ends_just_before)
+    monkeypatch.setattr(history.Listed, "queue", ends_just_before)
     assert command.rows("jobs cpu_hours", "-s", "2027-01-15") == ["1 16"]
 
 
@@ -224,9 +224,9 @@ def test_an_unknown_size_is_an_empty_cell(site, command):
 def test_utilisation_is_that_of_the_watched_time_alone(site, command):
     site.jobs = [job(1, DECEMBER, 30, cpus=6, gpus=(("", 1),)), job(2, DECEMBER + 9 * DAY, 99)]
     with site.ledger.transaction() as db:
-        capacity.add(db, "c", Span(DECEMBER - DAY, DECEMBER + HOUR), Resources(8, 2, 0, 0), 0)
+        capacity.add(db, "c", Span(DECEMBER - DAY, DECEMBER + HOUR), Resources(8, 2, 0, 0))
         capacity.add(
-            db, "c", Span(DECEMBER + 29 * HOUR, DECEMBER + 31 * HOUR), Resources(16, 2, 5, 0), 0
+            db, "c", Span(DECEMBER + 29 * HOUR, DECEMBER + 31 * HOUR), Resources(16, 2, 5, 0)
         )
     assert command.json()["utilisation"] == {
         "watched_seconds": 3 * HOUR,
@@ -250,10 +250,10 @@ def test_what_is_missing_is_said(site, command, monkeypatch):
     def down(*_):
         raise CollectionError("no answer")
 
-    monkeypatch.setattr(history._Listed, "queue", down)
+    monkeypatch.setattr(history.Listed, "queue", down)
     assert (command.json()["total"]["jobs"], command.code) == (1, 1)
     assert "queue failed: no answer" in command.errors
-    monkeypatch.setattr(history._Listed, "history", down)
+    monkeypatch.setattr(history.Listed, "history", down)
     assert (command.json()["total"], command.code) == (None, 1)
     assert "No jobs could be found." in command.text()
 
