@@ -14,6 +14,9 @@ from pathlib import Path
 
 import yaml
 
+from hpc_collectors.spans import Span
+from hpc_exporter.ledger import outages
+from hpc_exporter.ledger.store import Ledger
 from tests.support.scrape import Scrape
 
 DEVELOPMENT_PROGRAM = Path(sys.executable).with_name("hpc-exporter")
@@ -110,6 +113,11 @@ class Program:
         if ready:
             eventually(lambda: daemon.get("/-/ready")[0] == 200)
         return daemon
+
+    def outages(self, since, cluster="lab"):
+        """What its ledger has recorded since then."""
+        with Ledger(self.state, converts=False).transaction(write=False) as db:
+            return outages.within(db, cluster, Span(since, int(time.time()) + 1))
 
     def close(self):
         for daemon in self._daemons:

@@ -122,6 +122,28 @@ def test_endings_are_those_that_the_jobs_were_given(scheduler, lab):
     assert scheduler.history_kept() is scheduler.hidden_jobs("history") is None
 
 
+def test_an_outage_is_recorded_from_what_the_daemon_sees(exporter, lab):
+    daemon = exporter.serve()
+    since = int(time.time())
+    eventually(lambda: exporter.outages(since).watched)
+    assert exporter.outages(since).outages == []
+    lab.run("qmod", "-d", "*")
+    try:
+        disabled = time.time()
+        hosts = daemon.scrape().total("hpc_nodes")
+        eventually(lambda: daemon.scrape().total("hpc_nodes", state="idle") == 0)
+        eventually(lambda: exporter.outages(since).outages, 15)
+        out = daemon.scrape().total("hpc_nodes", state="drained")
+    finally:
+        lab.run("qmod", "-e", "*")
+    enabled = time.time()
+    eventually(lambda: all(stay[-1].end for stay in exporter.outages(since).outages))
+    stays = exporter.outages(since).outages
+    assert 0 < len(stays) == out <= hosts
+    for (phase,) in stays:
+        assert (phase.start, phase.end) == pytest.approx((disabled, enabled), abs=5)
+
+
 def test_use_of_running_jobs(scheduler, lab):
     def has_all_its_cpu_time():
         jobs = {job.name: job for job in scheduler.queue().records}

@@ -185,7 +185,7 @@ def test_endings_are_those_that_the_jobs_were_given(oar, oar_lab):
     assert Path(ends["failed"].error_path).exists()
 
 
-def test_a_node_that_fails_under_a_job_and_is_then_taken_out(oar, lab):
+def test_a_node_that_fails_under_a_job_and_is_then_taken_out(oar, lab, program_as):
     since = int(time.time())
     change("""INSERT INTO resources (network_address, host, core, cpuset, state_num, drain)
         SELECT 'extra', 'extra', 100 + i, i, 1, 'NO' FROM generate_series(0, 1) i""")
@@ -210,6 +210,12 @@ def test_a_node_that_fails_under_a_job_and_is_then_taken_out(oar, lab):
     assert [(o.start, o.end, o.reason.partition(":")[0]) for o in outages] == sorted(logged)
     assert (suspected.node, dead.node, dead.reason) == ("extra", "extra", "Dead")
     assert suspected.reason.startswith("Suspected: ")
+    exporter = program_as("root")
+    exporter.configure({"name": "lab", "scheduler": "oar"})
+    exporter.once()
+    (stay,) = exporter.outages(since).outages
+    assert (stay[0].start, stay[-1].end) == (min(logged)[0], max(logged)[1])
+    assert [phase.reason for phase in stay] == [suspected.reason, "Dead"]
 
 
 def test_history_begins_at_the_oldest_job_that_was_not_purged(oar, oar_lab):

@@ -31,7 +31,7 @@ class OutageRecorder:
         self._source = source
         self._cluster = source.cluster.name
         self._log_due = -math.inf  # monotonic
-        self._has_warned = False
+        self._is_failing = False
         self._width = _WIDEST
 
     def collect(self, nodes: Listing[Node] | None) -> Listing[Outage]:
@@ -107,9 +107,9 @@ class OutageRecorder:
                 self._width = max(_NARROWEST, (window.end - window.start) // 4)
                 if isinstance(error, TooMuch) and self._width > _NARROWEST:
                     continue
-                if not self._has_warned:
-                    log.warning("%s: the log of outages cannot be read: %s", self._cluster, error)
-                self._has_warned = True
+                if not self._is_failing:
+                    log.info("%s: the log of outages cannot be read: %s", self._cluster, error)
+                self._is_failing = True
                 return
             problems.add_skips_of(found)
             self._store(window, found.records, now)
@@ -117,7 +117,7 @@ class OutageRecorder:
             if unread and time.monotonic() >= deadline:
                 self._log_due = -math.inf
                 return
-        self._has_warned, self._width = False, min(_WIDEST, 2 * self._width)
+        self._is_failing, self._width = False, min(_WIDEST, 2 * self._width)
 
     def _store(self, window: Span, found: Sequence[Outage], now: int) -> None:
         with self._source.ledger.transaction() as db:

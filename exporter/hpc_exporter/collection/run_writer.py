@@ -14,7 +14,7 @@ from hpc_exporter.collection import history_plan
 from hpc_exporter.collection.collector import Source
 from hpc_exporter.collection.recent_runs import RecentRuns
 from hpc_exporter.collection.run_reader import Gap, known_gaps
-from hpc_exporter.collection.sight import Lookout, Sight
+from hpc_exporter.collection.sight import Lookout
 from hpc_exporter.ledger import consumers, gpu_tallies, losses, progress, runs
 from hpc_exporter.ledger.progress import Progress
 from hpc_exporter.ledger.retention import Retention
@@ -70,8 +70,7 @@ class RunWriter:
         done = []
         if recent:
             fresh = [job for job in recent.records if (job.ended or 0) >= recent.polled.start]
-            sight = self._sight(recent.records)
-            read = self._store(recent.polled, fresh, sight, outcome, is_latest=True)
+            read = self._store(recent.polled, fresh, outcome, is_latest=True)
             done.append(recent.polled)
         # While the history collector fails, that says so, and one try here is load enough.
         most_failures, failures = _FAILURES_IN_A_ROW if recent else 1, 0
@@ -89,8 +88,7 @@ class RunWriter:
                     if found.skipped[UNREADABLE] and not recent:  # it may be all that is unreadable
                         raise Unreadable(found.first_problem)
                     outcome.add_skips_of(found)
-                    sight = self._sight(found.records)
-                    read, failures = self._store(window, found.records, sight, outcome), 0
+                    read, failures = self._store(window, found.records, outcome), 0
                     done.append(window)
                     if time.monotonic() >= deadline:
                         break
@@ -114,11 +112,6 @@ class RunWriter:
                 log.warning("%s: %s", self._cluster, gap)
         self._logged = {(gap.start, gap.kind) for gap in gaps}
 
-    def _sight(self, shown: Sequence[Job]) -> Sight | None:
-        sight = None if self._is_blind else self._lookout.sight(self._source.now(), shown)
-        self._is_blind = sight is None
-        return sight
-
     def _catch_up_seconds(self) -> float:
         """Half of each cycle: the scheduler gets a rest, and new runs are not kept waiting."""
         if self._source.catch_up_seconds is not None:
@@ -128,15 +121,11 @@ class RunWriter:
         return half if self._windows else max(half, _FIRST_CATCH_UP_SECONDS)
 
     def _store(
-        self,
-        window: Span,
-        jobs: Sequence[Job],
-        sight: Sight | None,
-        problems: Listing[Span],
-        *,
-        is_latest: bool = False,
+        self, window: Span, jobs: Sequence[Job], problems: Listing[Span], *, is_latest: bool = False
     ) -> Progress:
         """The runs, and that their window has been read, in one transaction."""
+        sight = None if self._is_blind else self._lookout.sight(self._source.now())
+        self._is_blind = sight is None
         with self._source.ledger.transaction() as db:
             read, last_seq = self._progress(db), runs.last_seq(db)
             whole, stub_ends = self._sort_out(db, read, jobs)

@@ -1,11 +1,9 @@
 """What the scheduler lets us see of its history: how far back, and whose jobs."""
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from hpc_collectors.errors import CollectionError
-from hpc_collectors.privacy import Sightings
-from hpc_collectors.records import HiddenJobs, Job
+from hpc_collectors.records import HiddenJobs
 from hpc_collectors.scheduler import Scheduler
 
 _REACH_LASTS_SECONDS = 3600
@@ -19,14 +17,12 @@ class Sight(NamedTuple):
 class Lookout:
     def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler = scheduler
-        self._sightings = Sightings()
         self._asked_at = 0
         self._kept: int | None = None
         self._lifetime: int | None = None
 
-    def sight(self, now: int, shown: Iterable[Job]) -> Sight | None:
-        """None if the scheduler will not say. `shown` are runs that it has just given."""
-        self._sightings.note(shown)
+    def sight(self, now: int) -> Sight | None:
+        """None if the scheduler will not say."""
         try:
             if self._kept == 0 or abs(now - self._asked_at) > _REACH_LASTS_SECONDS:
                 self._kept = self._scheduler.history_kept()
@@ -35,8 +31,6 @@ class Lookout:
             hidden = self._scheduler.hidden_jobs("history")
         except CollectionError:
             return None
-        if hidden and not hidden.is_certain and self._sightings.several_users:
-            hidden = None
         if self._kept is None:
             return Sight(0, hidden)
         expired = 0 if self._lifetime is None else now - self._lifetime

@@ -93,6 +93,7 @@ def test_the_log_gives_the_past_and_an_outage_that_it_split_is_one(site):
 
 
 def test_while_the_log_fails_the_polls_carry_on_from_it(site, caplog):
+    caplog.set_level("INFO")
     keep_log(site, (-HOUR, None, "down", "psu"))
     show(site, "down", "psu", after=0)
 

@@ -78,6 +78,7 @@ class Status(Document, kw_only=True):
     collectors: list[Collector]  # failing ones first, then others with a remark
     broken: list[str]
     unread_history: int
+    gaps: list[str]  # the newest stretches that were read, and yet lack runs
 
 
 def build(view: View) -> Status:
@@ -108,6 +109,7 @@ def build(view: View) -> Status:
         collectors=collectors,
         broken=[collector.name for collector in collectors if collector.state == "failing"],
         unread_history=spans.seconds(records(now.runs)),
+        gaps=[str(gap) for gap in now.runs.gaps[-5:]] if now.runs else [],
     )
 
 
