@@ -2,6 +2,9 @@
 
 import json
 import os
+import shutil
+import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -10,6 +13,7 @@ from hpc_collectors.slurm import squeue
 from hpc_exporter import __version__
 from hpc_exporter.cli.check import fix_for
 from hpc_exporter.cli.main import COMMANDS
+from tests.fixtures.ledger import format_2
 from tests.support.scrape import Scrape
 from tests.support.slurm import CAPTURES, printed, replay_lab, replay_table
 from tests.support.terminal import Terminal
@@ -114,6 +118,22 @@ def test_check_warns_of_a_port_that_shows_what_slurm_hides(
     items = [item for item in json.loads(done.stdout) if item["name"] in ("privacy", "web config")]
     assert {item["name"]: item["status"] for item in items} == status
     assert ("PrivateData in slurm.conf hides users" in done.stdout) == ("privacy" in status)
+
+
+def test_check_tests_a_released_ledger_and_leaves_it_as_it_is(program, lab):
+    def state():
+        before = path.read_bytes()
+        items = {item["name"]: item for item in json.loads(program.run("check", "--json").stdout)}
+        assert path.read_bytes() == before
+        return items["state"]["status"], items["state"]["detail"]
+
+    program.state.mkdir(parents=True)
+    path = shutil.copyfile(format_2.FILE, program.state / "ledger.sqlite")
+    assert state() == ("ok", str(program.state))
+    with closing(sqlite3.connect(path)) as db, db:
+        db.execute("UPDATE runs SET record = x'c1' WHERE seq = (SELECT min(seq) FROM runs)")
+    status, detail = state()
+    assert status == "failed" and "1 damaged run" in detail
 
 
 def test_check_keeps_its_columns_on_a_terminal(program, replay, lab):

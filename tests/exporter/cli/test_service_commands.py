@@ -36,6 +36,14 @@ def test_validate_takes_the_options_of_serve_and_judges_the_config(program):
     assert "clusters[0].interval" in done.stderr
 
 
+def test_a_wrong_web_config_fails_validate_and_the_service(program, replay):
+    program.configure(replay_lab(replay))
+    web = ("--web.config.file", "missing.yml")
+    validated, checked = program.run("validate", *web), program.run(*INSIDE, "up", *web)
+    assert (validated.returncode, checked.returncode) == (2, 1)
+    assert "failed web config missing.yml: No such file" in " ".join(checked.stdout.split())
+
+
 def test_a_taken_port_fails_only_a_service_that_is_down(program, replay):
     program.configure(replay_lab(replay))
     with socket.create_server(("127.0.0.1", 0)) as taken:
