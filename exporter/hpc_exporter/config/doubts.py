@@ -38,9 +38,19 @@ def doubt_of(key: str, kind: type, text: str) -> Doubt | None:
         found = Doubt("a colon is no part of a number", f"{values.parse_number(text):.15g}")
     else:
         found = None
+    if not found and key in _DELETING and (slip := _too_little(kind, text)):
+        found = Doubt(slip, text)
     if found and key in _DELETING:
         return Doubt(f"{found.problem}. Until then this key deletes nothing", _DELETING[key])
     return found and found._replace(problem=f"{found.problem}. It is taken as {found.taken_as}")
+
+
+def _too_little(kind: type, text: str) -> str | None:
+    """Not even the runs that are still needed would fit, so the unit is mistyped."""
+    if kind is Size:
+        return "no ledger fits in less than 256KiB" if Size.parse(text) < 256 << 10 else None
+    problem = f"under a day is taken for a slip; write such as 6mo, or at most {LONGEST_DURATION}"
+    return problem if Duration.parse(text) < 86400 else None
 
 
 def _plain(number: re.Match[str]) -> str:
@@ -48,10 +58,6 @@ def _plain(number: re.Match[str]) -> str:
 
 
 def _of_duration(key: str, text: str) -> Doubt | None:
-    if key in _DELETING and not Duration.parse(text):
-        return Doubt(f"it could mean none or no limit; write at most {LONGEST_DURATION}", text)
-    if key in _DELETING and (match := re.fullmatch(r"([\d.]+) ?ms", text, re.IGNORECASE)):
-        return Doubt(f"`ms` is milliseconds; for months write {match[1]}mo", text)
     # Minutes for certain after hours, days or weeks, and before seconds.
     pattern = r"([\d.]+ ?y[a-z]* ?)?([\d.]+) ?(m)((?: ?[\d.]+ ?[hdw][a-z]*)*)"
     if not (match := re.fullmatch(pattern, text, re.IGNORECASE)):
@@ -62,7 +68,8 @@ def _of_duration(key: str, text: str) -> Doubt | None:
         return None
     # A monthly mail must not go out every minute.
     is_monthly = unit == "M" and suits_months and key in _MAIL_PERIODS and not (years or rest)
-    problem = f"`{unit}` could be minutes or months; write {number}min or {number}mo"
+    cure = f"{number}mo" if key in _DELETING else f"{number}min or {number}mo"
+    problem = f"`{unit}` could be minutes or months; write {cure}"
     return Doubt(problem, f"{years}{number}{'mo' if is_monthly else 'min'}{rest}")
 
 

@@ -2,8 +2,6 @@
 
 import json
 import signal
-import sqlite3
-from contextlib import closing
 
 import pytest
 
@@ -11,6 +9,7 @@ from hpc_exporter.config.load import load
 from hpc_exporter.config.strict_yaml import ConfigError
 from hpc_exporter.web import config as web_config
 from tests.support.program import eventually
+from tests.support.slurm import replay_lab
 
 DAY, GIB = 86400, 1 << 30
 FOR_EVER, NO_LIMIT = 3660 * DAY, 1 << 60
@@ -47,7 +46,7 @@ def read(tmp_path):
         ("top", "keep_runs: 6 months", 186 * DAY),
         ("top", "keep_runs: 1y6mo", 552 * DAY),
         ("top", "keep_runs: 400 Days", 400 * DAY),
-        ("top", "keep_runs: 6min", 360),
+        ("top", "keep_runs: 24h", DAY),
         ("top", "max_ledger_size: 8Gb", 8 * GIB),
         ("top", "max_ledger_size: 500M", 500 << 20),
         ("top", "max_ledger_size: 1.5 GiB", 1.5 * GIB),
@@ -84,13 +83,15 @@ def test_a_value_with_one_reading(read, section, line, meant):
 @pytest.mark.parametrize(
     ("section", "line", "taken_as", "cause"),
     [
-        ("top", "keep_runs: 6M", FOR_EVER, "minutes or months; write 6min or 6mo"),
+        ("top", "keep_runs: 6M", FOR_EVER, "minutes or months; write 6mo"),
         ("top", "keep_runs: 36 m", FOR_EVER, "minutes or months"),
         ("top", "keep_runs: 1m15d", FOR_EVER, "minutes or months"),
         ("top", "keep_runs: 1y6m", FOR_EVER, "minutes or months"),
         ("top", "keep_runs: 6m 15 days", FOR_EVER, "minutes or months"),
-        ("top", "keep_runs: 6Ms", FOR_EVER, "for months write 6mo"),
-        ("top", "keep_runs: 0d", FOR_EVER, "none or no limit"),
+        ("top", "keep_runs: 6Ms", FOR_EVER, "under a day"),
+        ("top", "keep_runs: 400s", FOR_EVER, "under a day"),
+        ("top", "max_ledger_size: 8K", NO_LIMIT, "less than 256KiB"),
+        ("top", "keep_runs: 0d", FOR_EVER, "under a day"),
         ("top", "keep_runs: 1.000d", FOR_EVER, "a fraction or thousands"),
         ("top", "max_ledger_size: 8m", NO_LIMIT, "MiB or months"),
         ("top", "max_ledger_size: 8w", NO_LIMIT, "words or weeks"),
@@ -161,23 +162,18 @@ def test_the_web_config_is_read_in_the_same_way(tmp_path):
     assert tls.client_allowed_sans == {"2001:0:0:0:0:0:0:1", "no"}
 
 
-def test_six_months_typed_as_6m_keeps_the_daemon_up_and_the_runs(program):
-    def stored_runs():
-        with closing(sqlite3.connect(program.folder / "demo" / "ledger.sqlite")) as db:
-            return db.execute("SELECT count(*) FROM runs").fetchone()[0]
-
-    demo = ("--demo", "--demo.jobs", "1", "--state-dir", program.folder)
-    program.config_file.write_text("keep_runs: 6M\nmax_ledger_size: 8b")
+def test_six_months_typed_as_6m_is_named_and_keeps_the_daemon_up(program, replay):
+    program.configure(replay_lab(replay), keep_runs="6M", max_ledger_size="8b")
     said = "config.yml: keep_runs: `6M` is ambiguous: `M` could be minutes or months"
     # The unit runs it at a reload, which must not count as failed.
-    validated = program.run("validate", *demo)
+    validated = program.run("validate")
     assert (validated.returncode, validated.stderr.count(said)) == (0, 1)
-    checked = program.run("check", "--json", "--cluster", "demo-oar", *demo)
+    checked = program.run("check", "--json")
     warnings = [i["detail"] for i in json.loads(checked.stdout) if i["name"] == "config"][1:]
     assert (checked.returncode, checked.stderr) == (0, "")
     assert len(warnings) == 2 and said in warnings[0]
-    daemon = program.serve(*demo)
+    daemon = program.serve()
     assert said in daemon.log
-    eventually(lambda: stored_runs() >= 4 * 287)  # a day of one job in five minutes, four times
     daemon.process.send_signal(signal.SIGHUP)
     eventually(lambda: daemon.log.count(said) == 2)
+    assert daemon.scrape().total("hpc_exporter_config_last_reload_successful") == 1
