@@ -85,6 +85,7 @@ def test_once_replaces_a_file_whole(program, lab, tmp_path):
 def test_check_names_what_fails_and_what_is_hidden(program, replay, lab):
     config = (CAPTURES / "scontrol-config.txt").read_text()
     replay.add("sacctmgr", config.replace("= none", "= jobs,usage"))
+    replay.add("sacctmgr", stderr="Access/permission denied\n", code=1, when="show problem")
     replay.add("sdiag", stderr="no route\n", code=255)
     done = program.run("check", "--json")
     items = {item["name"]: item for item in json.loads(done.stdout)}
