@@ -36,8 +36,13 @@ class Site:
     def set_price(self, rate):
         self.azure.rows = [row(self.vm, 1, type="Reservation"), row(self.vm, rate)]
 
-    def configure(self, **keys):
-        cluster = {"name": "lab", "scheduler": "slurm", "interval": "1s"}
+    def configure(self, commands=(), **keys):
+        cluster = {
+            "name": "lab",
+            "scheduler": "slurm",
+            "interval": "1s",
+            "commands": dict(commands),
+        }
         cluster["collectors"] = dict.fromkeys(("usage", "fairshare", "nodes"), False)
         cluster["collectors"]["prices"] = {"interval": "1s", "timeout": "2s"}
         cluster["azure"] = {"prices_url": self.azure.prices_url, **keys}
@@ -189,7 +194,7 @@ def test_the_report_without_a_config(site):
     site.azure.faults = [(429, "slow down", {"x-ms-ratelimit-retailprices-retry-after": 2})]
     argv = site.program.argv(*site.report_args())
     with Terminal(argv, site.program.environment(), site.program.folder) as terminal:
-        terminal.wait_for("Reading jobs")
+        terminal.wait_for("Reading ")
         assert terminal.finish()[0] == 0
     assert site.azure.requests[1].at - site.azure.requests[0].at >= 2
     done = site.report("--json", env={"TZ": "Pacific/Kiritimati"})
@@ -218,6 +223,58 @@ def test_the_report_without_a_config(site):
     assert sum(int(row["elapsedraw"]) for row in rows if row["jobid"] == resized) == end - start
     assert time.strftime("%FT%T", time.gmtime(start)) in {row["start"] for row in rows}
     assert "the nearest is `jobname`" in site.report("-f", "jobid,jobnmae", code=2).stderr
+
+
+def test_the_ledger_and_sacct_give_the_same_report(site):
+    lab = site.lab
+    site.configure(share="largest")
+    requeued = site.submit("sleep 600", "-c", 1)
+    resized = site.submit("sleep 600", "-p", "cpu", "-N", 2)
+    array = site.submit("sleep 1; exit $SLURM_ARRAY_TASK_ID", "-a", "0-1", name=SPARE_NODE)
+    held, queued = lab.submit("true", "-H"), lab.submit("true", "-p", "cpu", "--exclusive", "-N2")
+    site.jobs += (held, queued, lab.submit("true", "-a", "1-9", "--begin=now+1hour"))
+    for job in (requeued, resized):
+        lab.wait_for(job, "RUNNING")
+    lab.let_run(resized, 2)
+    lab.run("scontrol", "update", f"job={resized}", "NumNodes=1")
+    lab.run("scancel", held, queued)
+    lab.run_again(requeued)
+    lab.wait_for(requeued, "RUNNING")
+    lab.let_run(requeued, 1)
+
+    def report(*args):
+        """Without what grows from one second to the next."""
+        summary = json.loads(site.report("--json", *args).stdout)
+        rows = read_csv(site.out / "jobs.csv")
+        rows = [r | {"elapsedraw": "", "cost": ""} if r["state"] == "RUNNING" else r for r in rows]
+        return summary["jobs"], summary["missing"], sorted(map(str, rows))
+
+    def compare():
+        assert site.program.run("once").returncode == 0
+        for fields in ((), ("-f", "jobid,jobname,qos,state"), ("-f", "jobid,workdir,state")):
+            from_sacct = report(*fields, "--state-dir", site.program.folder / "none")
+            assert report(*fields) == from_sacct
+        report()
+        return sorted((row["jobid"], row["state"].split()[0]) for row in site.rows())
+
+    def runs(last_state):
+        ended = [(f"{array}_0", "COMPLETED"), (f"{array}_1", "FAILED")]
+        ended += (requeued, "REQUEUED"), (resized, "RESIZING")
+        return sorted([*ended, (requeued, last_state), (resized, last_state)])
+
+    def recorded():
+        states = lab.run("sacct", "-XDnP", "-j", f"{requeued},{resized},{array}", "-o", "State")
+        assert sorted(states.split()) == sorted(state for _, state in runs("RUNNING"))
+
+    eventually(recorded, seconds=20)
+    assert compare() == runs("RUNNING")
+    site.finish()
+    assert compare() == runs("CANCELLED")
+
+    rows = site.rows()
+    site.configure({"sacct": "false"}, share="largest")
+    assert "jobs that have not ended are missing" in site.report(code=1).stderr
+    assert site.rows() == rows
 
 
 @on_one_release

@@ -3,7 +3,7 @@
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import lru_cache, partial
 from operator import attrgetter
 from typing import IO, Any
@@ -37,17 +37,18 @@ def field_names(slurm: Slurm) -> list[str]:
 
 def runs_between(
     slurm: Slurm,
-    spans: Sequence[Span],
+    span: Span,
     fields: Sequence[str],
     problems: Listing[Any],
-    on_progress: Callable[[int], None] = lambda moment: None,
+    with_squeue: bool,
+    on_progress: Callable[[int], None],
 ) -> Iterator[tuple[Job, list[str]]]:
-    """Each run that ran or ended within `spans`, or still waits at their end, once.
+    """Each run that ran or ended within `span`, or still waits at its end, once.
 
     The job has only what its cost depends on. With it come the values of `fields`, which are in
     lower case; times are in UTC.
     """
-    active = _Active(slurm, problems)
+    active = _Active(slurm, problems) if with_squeue else None
     own = [name.lower() for name in report_row.FIELDS]
     extra = [name for name in dict.fromkeys(fields) if name not in own]
     places = [(own + extra).index(name) for name in fields]
@@ -62,21 +63,19 @@ def runs_between(
         times = ["-S", f"uts{window.start - 1}", "-E", f"uts{window.end}"]
         return slurm.run("sacct", [*times, *options], _Spool)
 
-    any_read = False
+    any_read, skipped_before = False, problems.skipped.total()
     carried: set[str] = set()  # runs that were given already, and reach into this window
-    windows, end = Windows(), spans[-1].end
-    answers = (each for span in spans for each in windows.read(span, ask, attrgetter("new_rows")))
-    for (position, stop), spool in answers:
+    for (position, stop), spool in Windows().read(span, ask, attrgetter("new_rows")):
         given, carried = carried, set()
         with spool.file:
             for job, row in _jobs(table, spool.file, problems):
                 is_new = (run := job.run) not in given
                 spool.new_rows += is_new  # the others are in any window
                 any_read = True
-                if job.started and not job.ended:
+                if active and job.started and not job.ended:
                     active.complete(job)
                 if job.started is None:
-                    wanted = stop == end if job.ended is None else position <= job.ended < stop
+                    wanted = stop == span.end if job.ended is None else position <= job.ended < stop
                 elif job.started >= stop:
                     wanted = False
                 else:
@@ -90,12 +89,12 @@ def runs_between(
                             row[place] = utc(int(row[place]))
                     yield job, [row[place] for place in places]
         on_progress(stop)
-    if problems.skipped and not any_read:  # this must not pass for a range that cost nothing
+    if problems.skipped.total() > skipped_before and not any_read:  # else it would pass for free
         raise CollectionError(f"sacct: no record could be read: {problems.first_problem}")
 
 
-def utc(moment: int) -> str:
-    return _utc_minute(moment // 60) + _SECONDS[moment % 60]
+def utc(moment: int | None) -> str:
+    return "Unknown" if moment is None else _utc_minute(moment // 60) + _SECONDS[moment % 60]
 
 
 @lru_cache(maxsize=16384)
@@ -107,6 +106,7 @@ class _Active:
     """What only the controller knows of a run until it ends."""
 
     def __init__(self, slurm: Slurm, problems: Listing[Any]) -> None:
+        self._slurm = slurm
         self._problems = problems
         self._failure = ""
         self._listed_at = int(time.time())
@@ -126,6 +126,9 @@ class _Active:
             if listed.booting:  # its start will be set anew
                 job.started = None
         elif not self._failure and (job.started or 0) < self._listed_at - _RUNAWAY_AFTER_SECONDS:
+            with suppress(CollectionError):
+                if (hidden := self._slurm.hidden_jobs("queue")) and job.user != hidden.seen_user:
+                    return
             # Its end never reached slurmdbd, or has yet to. It cannot have passed its limit.
             job.runaway = True
             job.elapsed = job.time_limit and min(job.elapsed or 0, job.time_limit)

@@ -3,11 +3,13 @@
 import argparse
 import logging
 import sys
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
+from hpc_collectors.azure.prices import Throttled
 from hpc_collectors.errors import CollectionError
 from hpc_collectors.records import WAITING_STATES
 from hpc_exporter.cli import streams
@@ -83,6 +85,7 @@ def open_views(session: Session) -> Iterator[list[View]]:
     for cluster in clusters:
         scheduler = cluster.scheduler(cluster.config.timer("history").timeout)
         views.append(View(cluster.on_demand(), session.ledger, scheduler, session.asker))
+        views[-1].prices.pause = _pause
     try:
         yield views
     except NotFound as error:
@@ -91,7 +94,7 @@ def open_views(session: Session) -> Iterator[list[View]]:
         collectors_log.setLevel(logging.NOTSET)
         for cluster, view in zip(clusters, views, strict=True):
             cluster.close()
-            view.keep_prices()
+            view.prices.save()
 
 
 def documents(report: Report[Q, D], views: Sequence[View], query: Q) -> list[D]:
@@ -132,6 +135,11 @@ def say_what_is_missing(views: Sequence[View], query: Q) -> int:
     for cluster, missing in lacks:
         streams.report_error(f"{cluster}: {missing.text}")
     return int(any(missing.is_failure for _, missing in lacks))
+
+
+def _pause(throttled: Throttled) -> None:
+    logging.getLogger(__name__).warning("%s", throttled)
+    time.sleep(throttled.seconds)
 
 
 def _parsed(parse: Callable[[str], object], text: str) -> object:

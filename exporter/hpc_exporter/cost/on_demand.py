@@ -1,8 +1,8 @@
 """A command's tariff: what the ledger has settled, and list prices as their VMs turn up."""
 
 import logging
-import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cached_property
 
 from hpc_collectors.azure.prices import Throttled
 from hpc_collectors.azure.vm import Vm
@@ -23,18 +23,24 @@ _MOST_PAUSES, _LONGEST_PAUSE = 3, 300  # for one VM size
 
 class OnDemand:
     def __init__(self, cluster: ClusterConfig, ledger: Ledger | None) -> None:
+        self.cluster = cluster
         self.failures: list[str] = []  # the VM sizes that Azure could not be asked for so far
+        self.pause: Callable[[Throttled], None] | None = None  # sits out a 429; a command may
         self._ledger = ledger
-        self._list = PriceList(cluster)
         self._has_news = self._has_given_up = False
-        self.tariff = Tariff(cluster, Rates(cluster.azure or Azure(), {}, self._list_prices))
+
+    @cached_property
+    def tariff(self) -> Tariff:
+        cluster, ledger = self.cluster, self._ledger
+        self._list = PriceList(cluster)
         try:
             if cluster.azure and ledger and ledger.is_readable:
                 with ledger.transaction(write=False) as db:
                     self._list.load(db)
-                    self.tariff = stored_tariff(db, cluster, self._list_prices)
+                    return stored_tariff(db, cluster, self._list_prices)
         except LedgerError as error:
             log.warning("earlier prices are unknown, so today's are used: %s", error)
+        return Tariff(cluster, Rates(cluster.azure or Azure(), {}, self._list_prices))
 
     def save(self) -> None:
         """Stores the list prices that were new, once the report is built."""
@@ -57,8 +63,7 @@ class OnDemand:
             try:
                 return self._list.refresh(vm)
             except Throttled as error:
-                if error.seconds > _LONGEST_PAUSE:
+                if not self.pause or error.seconds > _LONGEST_PAUSE:
                     raise
-                log.warning("%s", error)
-                time.sleep(error.seconds)
+                self.pause(error)
         return self._list.refresh(vm)

@@ -51,7 +51,10 @@ class Report(Generic[Q, D]):
         return document
 
     def documents(self, views: Sequence[View], query: Q) -> list[D]:
-        answers = ask_each(self.choose(views, query), lambda view: self.document(view, query))
+        chosen = self.choose(views, query)
+        if len(chosen) == 1:  # in this thread, so that Ctrl-C unwinds it
+            return [self.document(chosen[0], query)]
+        answers = ask_each(chosen, lambda view: self.document(view, query))
         return [answer.result() for answer in answers]
 
     def as_json(self, documents: Sequence[D]) -> object:

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from hpc_collectors import spans
 from hpc_collectors.errors import CollectionError, NotApplicable, UnknownJob
 from hpc_collectors.policies import Explanation
 from hpc_collectors.records import WAITING_STATES, Job, Listing, Selection
@@ -15,7 +16,7 @@ from hpc_exporter.collection.collected import Collected
 from hpc_exporter.collection.run_reader import Gap, RunReader
 from hpc_exporter.cost.on_demand import OnDemand
 from hpc_exporter.cost.tariff import Tariff
-from hpc_exporter.ledger import capacity, runs
+from hpc_exporter.ledger import capacity, progress, runs
 from hpc_exporter.ledger.store import Ledger, LedgerError
 from hpc_exporter.render.text import count_text
 from hpc_exporter.view.missing import Kind, Missing
@@ -43,25 +44,19 @@ class View:
         self.asker = asker  # whose jobs "my own" are; None for everybody's
         self.ledger = ledger
         self.on_progress: Callable[[float], None] = lambda fraction: None
-        self._scheduler = scheduler
+        self.scheduler = scheduler
+        self.prices = OnDemand(collected.cluster, ledger)  # no report calls its `save`
         self._lacks: dict[Missing, None] = {}
         self._jobs: dict[str, list[Job]] = {}
-        self._prices: OnDemand | None = None
 
     @property
     def has_history(self) -> bool:
-        is_offered = self._scheduler is None or "history" in self._scheduler.collectors
+        is_offered = self.scheduler is None or "history" in self.scheduler.collectors
         return is_offered and self.now.cluster.collectors.get("history") is not False
 
     @property
     def tariff(self) -> Tariff:
-        self._prices = self._prices or OnDemand(self.now.cluster, self.ledger)
-        return self._prices.tariff
-
-    def keep_prices(self) -> None:
-        """Stores the list prices that Azure has given this View; no report calls it."""
-        if self._prices:
-            self._prices.save()
+        return self.prices.tariff
 
     def runs(self, span: Span, who: Selection, *, running: bool = False) -> "Runs":
         """The runs that reach into a span: the finished ones, and if asked the active ones too."""
@@ -72,9 +67,21 @@ class View:
             if job.started is not None and job.state not in WAITING_STATES and not job.booting
             if who.matches(job)
         ]
-        reader = RunReader(self.name, self._scheduler, self.ledger, span, who)
+        reader = RunReader(self.name, self.scheduler, self.ledger, span, who)
         reader.on_progress = self.on_progress
         return Runs(self, reader, active)
+
+    def stored_from(self, span: Span) -> int:
+        """Where the ledger's runs begin within a span; at its end if it has none."""
+        read = None
+        try:
+            if self.ledger.is_readable:
+                with self.ledger.transaction(write=False) as db:
+                    read = progress.load(db, self.name)
+        except LedgerError as error:
+            self.lacks("no_ledger", f"the ledger is not used: {error}")
+        held = spans.without([span], read.missing(*span)) if read else []
+        return held[0].start if held else span.end
 
     def job(self, job_id: str, *, live: bool = False) -> list[Job]:
         """Every run of every task or part of a job; raises UnknownJob if nobody knows it.
@@ -104,6 +111,19 @@ class View:
         """Notes something that the answer leaves out, and why."""
         self._lacks[Missing(kind, text, is_failure or kind == "failed")] = None
 
+    def lacks_records(self, problems: Listing[Job]) -> None:
+        if skipped := problems.skipped.total():
+            self.lacks("unreadable", _unreadable(skipped, problems.first_problem))
+
+    def lacks_history(self, span: Span, who: Selection) -> None:
+        """For a report that has itself asked the scheduler for the runs of this span."""
+        self._note_if_hidden("history", who)
+        with suppress(CollectionError):
+            if span.start < span.end and (kept := self._asked().history_kept()) is not None:
+                for gone in spans.within([span], 0, int(self.now.now) - kept):
+                    cause = "neither the scheduler nor the ledger has them"
+                    self.lacks("forgotten", str(Gap(*gone, cause, "forgotten")))
+
     def lacks_gpu_use(self, jobs: int) -> None:
         if jobs:
             cause = "the scheduler gave no mean, and the config has no `gpu_metrics`"
@@ -115,17 +135,17 @@ class View:
 
     def missing(self, who: Selection) -> list[Missing]:
         """All that was lacking in what has been read, for an answer about these jobs."""
-        for name, health in self.now.health.items() if self._scheduler else ():
+        for name, health in self.now.health.items() if self.scheduler else ():
             if not health.up:
                 self.lacks("failed", f"{name} failed: {health.last_error}")
             elif skipped := sum(health.skipped.values()):
                 self.lacks("unreadable", _unreadable(skipped, health.first_problem))
             if health.up and name in ("queue", "history"):
                 self._note_if_hidden("queue" if name == "queue" else "history", who)
-        for name, why in self.now.not_applicable.items() if self._scheduler else ():
+        for name, why in self.now.not_applicable.items() if self.scheduler else ():
             if not any(why in missing.text for missing in self._lacks):
                 self.lacks("off", f"{name} is off: {why}")
-        for failure in self._prices.failures if self._prices else ():
+        for failure in self.prices.failures:
             self.lacks("unpriced", f"no current price for {failure}", is_failure=True)
         return list(self._lacks)
 
@@ -157,9 +177,9 @@ class View:
         return _joined(stored, known)
 
     def _asked(self) -> Scheduler:
-        if self._scheduler is None:
+        if self.scheduler is None:
             raise NotApplicable("the daemon asks the scheduler only on its timers")
-        return self._scheduler
+        return self.scheduler
 
 
 class Runs:
@@ -173,6 +193,10 @@ class Runs:
         return self._reader.gaps
 
     @property
+    def problems(self) -> Listing[Job]:
+        return self._reader.problems
+
+    @property
     def has_failed(self) -> bool:
         """Whether some could not be read, which may be the largest."""
         return any(gap.is_failure for gap in self.gaps)
@@ -184,8 +208,7 @@ class Runs:
             lacks("no_ledger", f"the ledger is not used: {self._reader.ledger_problem}")
         for gap in self.gaps:
             lacks(_GAP_KINDS.get(gap.kind, "forgotten"), str(gap), is_failure=gap.is_failure)
-        if skipped := self._reader.problems.skipped.total():
-            lacks("unreadable", _unreadable(skipped, self._reader.problems.first_problem))
+        self._view.lacks_records(self.problems)
 
 
 def _joined(stored: list[Job], known: list[Job]) -> list[Job]:

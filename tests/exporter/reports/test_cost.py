@@ -1,8 +1,9 @@
 """The report's parts, on a simulated sacct. tests/system/test_cost.py runs the command itself."""
 
+import csv
 import json
 import time
-from datetime import date
+from datetime import date, timezone
 
 import pytest
 from hypothesis import given, settings
@@ -19,7 +20,6 @@ from hpc_collectors.slurm.report import runs_between
 from hpc_collectors.slurm.scheduler import Slurm
 from hpc_collectors.spans import Span
 from hpc_exporter.cli.main import main
-from hpc_exporter.cli.options import time_span
 from hpc_exporter.config.azure import Azure
 from hpc_exporter.config.strict_yaml import ConfigError
 from hpc_exporter.demo import azure as demo
@@ -27,8 +27,9 @@ from hpc_exporter.demo.slurm import SimulatedSlurm
 from hpc_exporter.demo.world import World
 from hpc_exporter.ledger.prices import Sighting, StoredPrices
 from hpc_exporter.ledger.store import Ledger
-from hpc_exporter.reports.cost.partitions import write_partitions
-from hpc_exporter.reports.cost.summary import summarize
+from hpc_exporter.reports.cost.document import Partitions
+from hpc_exporter.reports.cost.partitions import partition_files
+from hpc_exporter.reports.query import days
 from tests.support.azure import F2, HB, comment, read_csv, usage
 from tests.support.cost import jobs_csv, prices_for
 from tests.support.replay import SHARED_SAMPLES, needs_shared_samples
@@ -47,6 +48,13 @@ def prices(azure):
 
 
 @pytest.fixture
+def replay(replay):
+    for tool in ("scontrol", "sacctmgr"):
+        replay.add(tool, code=1)
+    return replay
+
+
+@pytest.fixture
 def out(tmp_path):
     (tmp_path / "out").mkdir()
     return tmp_path / "out"
@@ -57,9 +65,16 @@ def cyclecloud(azure, tmp_path):
     return CycleCloud(read_access(azure.autoscale_json(tmp_path)), 20, True)
 
 
-def runs(start, end, tools=None):
+def runs(start, end, tools=None, problems=None):
     tools = tools or SimulatedSlurm("c", WORLD, lambda: NOW)
-    return runs_between(Slurm(tools), [Span(start, end)], ["jobid", "elapsedraw"], Listing())
+    fields, problems = ["jobid", "elapsedraw"], problems or Listing()
+    return runs_between(Slurm(tools), Span(start, end), fields, problems, True, lambda _: None)
+
+
+def partitions(cyclecloud, tariff):
+    """The sums, and the rows of each file."""
+    files = partition_files(cyclecloud, (T, NOW), tariff, sums := Partitions())
+    return sums, {name: list(csv.DictReader(lines)) for name, lines in files.items()}
 
 
 def job(name="", **fields):
@@ -69,8 +84,7 @@ def job(name="", **fields):
 
 
 def write(jobs, prices, **options):
-    rows, summary = jobs_csv(jobs, ["jobname"], (T, NOW), prices.tariff, **options)
-    return rows, summarize(summary, (T, NOW), 0)
+    return jobs_csv(jobs, ["jobname"], (T, NOW), prices.tariff, **options)
 
 
 @settings(max_examples=10)
@@ -131,7 +145,7 @@ def test_running_jobs_without_a_controller_are_a_failure_and_booting_ones_have_n
     tools, problems = Controller("c", WORLD, lambda: NOW), Listing()
     assert {job.started for job, _ in runs(T, NOW, tools) if not job.ended} == {None}
     tools.down = True
-    jobs = [job for job, _ in runs_between(Slurm(tools), [Span(T, NOW)], [], problems)]
+    jobs = [job for job, _ in runs(T, NOW, tools, problems)]
     assert any(job.admin_comment for job in jobs)
     assert problems.failures == ["the VMs of running jobs are unknown: squeue: no controller"]
 
@@ -262,7 +276,7 @@ def test_after_a_long_429_nothing_more_is_asked(azure, prices):
     assert (rows, len(prices.failures), len(azure.requests)) == ([], 1, 1)
 
 
-def test_the_partition_files_agree_though_the_price_changed(azure, out, tmp_path, cyclecloud):
+def test_the_partition_files_agree_though_the_price_changed(azure, tmp_path, cyclecloud):
     with Ledger(tmp_path).transaction() as db:
         seen = [Sighting(F2, T, T, Price(1)), Sighting(F2, T + HOUR, T + HOUR, Price(5))]
         StoredPrices("c", "USD").add_sightings(db, seen)
@@ -273,37 +287,44 @@ def test_the_partition_files_agree_though_the_price_changed(azure, out, tmp_path
         usage(times[1], times[2], htc=[(F2, 2, 2), (HB, 120, 120)]),
     ]
     offline = prices_for(replace(demo.CONFIG, rates=()), Ledger(tmp_path)).tariff
-    summary = write_partitions(out, cyclecloud, (T, NOW), offline)
-    assert [row["cost"] for row in read_csv(out / "partition_hourly.csv")] == ["3.0", "5.0"]
-    assert [(r["cost"], r["rate"]) for r in read_csv(out / "partition.csv")] == [("8.0", "2.0")]
+    summary, files = partitions(cyclecloud, offline)
+    assert [row["cost"] for row in files["partition_hourly.csv"]] == ["3.0", "5.0"]
+    assert [(r["cost"], r["rate"]) for r in files["partition.csv"]] == [("8.0", "2.0")]
     assert (summary.cost, summary.unpriced) == (8, ["htc"])
 
 
-def test_both_partition_files_or_neither(azure, out, prices, cyclecloud):
+def test_both_partition_files_or_neither(azure, out, tmp_path, capsys):
     azure.faults = [None, (500, "")]
-    with pytest.raises(CollectionError, match="500"):
-        write_partitions(out, cyclecloud, (T, NOW), prices.tariff)
-    assert list(out.iterdir()) == []
+    login = ("-c", str(azure.autoscale_json(tmp_path)))
+    assert main(["cost", "--demo", "--demo.jobs", "1", "-o", str(out), "--json", *login]) == 1
+    (missing,) = json.loads(capsys.readouterr().out)["missing"]
+    assert missing["kind"] == "failed" and "500" in missing["text"]
+    assert [file.name for file in out.iterdir()] == ["jobs.csv"]
 
 
 @needs_shared_samples
-def test_the_usage_samples(azure, out, prices, cyclecloud):
+def test_the_usage_samples(azure, prices, cyclecloud):
     def sample(name):
         return json.loads((SAMPLES / name).read_text())
 
     files = SAMPLES.glob("prices/westeurope-*")
     azure.rows = [row for file in files for row in sample(file)["Items"]]
     azure.usage = {name: sample(f"usage/{name}.json")["usage"] for name in ("total", "hourly")}
-    assert write_partitions(out, cyclecloud, (T, NOW), prices.tariff).cost == approx(14.439278)
+    summary, written = partitions(cyclecloud, prices.tariff)
+    assert summary.cost == approx(14.439278)
     for name in ("partition.csv", "partition_hourly.csv"):
-        rows, expected = read_csv(out / name), read_csv(SAMPLES / "usage" / f"expected-{name}")
+        rows, expected = written[name], read_csv(SAMPLES / "usage" / f"expected-{name}")
         assert list(rows[0]) == list(expected[0])
         assert [row | {"cost": approx(float(row["cost"]))} for row in rows] == [
             row | {"cost": float(row["cost"])} for row in expected
         ]
     azure.usage["total"] = sample("usage/sparse.json")["usage"]
-    summary = write_partitions(out, cyclecloud, (T, NOW), prices.tariff)
+    summary, _ = partitions(cyclecloud, prices.tariff)
     assert (summary.cost, summary.unpriced) == (approx(0.194), ["login", "gpu", "dynamic"])
+
+
+def time_span(first, last, now):
+    return days(first, last, now, timezone.utc)
 
 
 def test_the_last_day_is_included_and_today_ends_now():

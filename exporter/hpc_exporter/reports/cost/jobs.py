@@ -1,26 +1,27 @@
 """jobs.csv, and the sums that go with it."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 from hpc_collectors.azure.prices import Price
 from hpc_collectors.azure.vm import Vm
 from hpc_collectors.records import Job, Node, Selection
-from hpc_exporter.cost.placement import Placement, billed_span
+from hpc_exporter.cost.placement import BAD_COMMENT, NO_COMMENT, REASONS, Placement, billed_span
 from hpc_exporter.cost.survey import Survey
 from hpc_exporter.cost.tariff import Bill, Tariff, Unpriced
-from hpc_exporter.ledger.runs import job_of, record_of
-from hpc_exporter.reports.cost.csv_file import LINE_END, joined, leading_texts, price_cells
+from hpc_exporter.ledger.record import job_of, record_of
+from hpc_exporter.reports.cost.csv_text import PRICE_COLUMNS, leading_texts, line, price_cells
+from hpc_exporter.reports.cost.document import Cost, Counts, LeftOut
 from hpc_exporter.reports.cost.spool import Row, settled_first
 
 _EXAMPLES = 3
-_EVERY_JOB = Selection()
 
 
 @dataclass(slots=True)
-class Sum:
+class _Sum:
     jobs: int = 0
     cost: float = 0
 
@@ -29,102 +30,102 @@ class Sum:
         self.cost += cost
 
 
-@dataclass
-class JobSummary:
-    processed: int = 0
-    running: int = 0
-    never_started: int = 0
-    not_azure: int = 0
-    backdated: int = 0
-    from_partition: int = 0
-    cpus_guessed: int = 0
-    runaways: list[str] = field(default_factory=list)
-    unpriced: Counter[str] = field(default_factory=Counter)  # by reason
-    examples: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
-    by_vm: dict[Vm, Sum] = field(default_factory=lambda: defaultdict(Sum))
-    by_user: dict[str, Sum] = field(default_factory=lambda: defaultdict(Sum))
-    by_account: dict[str, Sum] = field(default_factory=lambda: defaultdict(Sum))
+class JobsFile:
+    def __init__(
+        self,
+        tariff: Tariff,
+        span: tuple[int, int],
+        fields: Sequence[str],
+        selection: Selection,
+        nodes: Iterable[Node],
+    ) -> None:
+        self.runaways: list[str] = []
+        self._tariff, self._span, self._fields, self._selection = tariff, span, fields, selection
+        self._survey = Survey(tariff.azure, tariff.sizes, nodes)
+        self._counts = Counts()
+        self._left_out = {reason: LeftOut(reason) for reason in REASONS}
+        self._by_vm: dict[Vm, _Sum] = defaultdict(_Sum)
+        self._by_user: dict[str, _Sum] = defaultdict(_Sum)
+        self._by_account: dict[str, _Sum] = defaultdict(_Sum)
 
+    def lines(self, runs: Iterable[tuple[Job, list[str]]]) -> Iterator[str]:
+        """One for each VM size of each priced run, with its cost and `elapsedraw` in the span.
 
-def job_lines(
-    runs: Iterable[tuple[Job, list[str]]],
-    fields: Sequence[str],
-    span: tuple[int, int],
-    tariff: Tariff,
-    summary: JobSummary,
-    nodes: Iterable[Node] = (),
-    selection: Selection = _EVERY_JOB,
-) -> Iterator[str]:
-    """A line for each VM size of each priced run, with its cost and `elapsedraw` within `span`.
+        `runs` are everyone's, whatever is selected: until it is settled, a run's cost depends on
+        its neighbours.
+        """
+        tariff, counts = self._tariff, self._counts
 
-    `runs` are everyone's, whatever is selected: until it is settled, a run's cost depends on its
-    neighbours. The selected ones are counted in `summary`.
-    """
+        @lru_cache(maxsize=1024)
+        def price_text(vm: Vm, price: Price) -> str:
+            return line(price_cells(vm, price, tariff.azure.currency)).rstrip()
 
-    @lru_cache(maxsize=1024)
-    def price_text(vm: Vm, price: Price) -> str:
-        return joined(price_cells(vm, price, tariff.azure.currency))
+        yield line((*self._fields, *PRICE_COLUMNS, "cost"))
+        surveyed: Tariff | None = None
+        for row in settled_first(self._rows(runs)):
+            bill: Bill | Unpriced | None = row.bill
+            if bill is None:
+                surveyed = surveyed or self._survey.applied_to(tariff)
+                placed = _placed_anew(row, surveyed) if row.job else row.placed
+                bill = surveyed.price(placed, row.start, row.stop)
+            if isinstance(bill, Unpriced):
+                group = self._left_out[bill.reason]
+                group.jobs += 1
+                if len(group.examples) < _EXAMPLES:
+                    group.examples.append(f"{row.id} on {bill.vm.sku}" if bill.vm else row.id)
+                continue
+            whole, backdated = 0.0, False
+            for vm, cost in bill.amounts:
+                charge = tariff.rates.known(vm).charge(row.start, row.stop)
+                yield f"{row.cells}{price_text(vm, charge.price)},{cost!r}\r\n"
+                self._by_vm[vm].add(cost)
+                whole, backdated = whole + cost, backdated or charge.backdated
+            counts.processed += 1
+            counts.running += row.is_running
+            counts.at_later_price += backdated
+            counts.sized_by_partition += bill.from_partition
+            counts.sized_by_vcpu_count += bill.cpus_guessed
+            self._by_user[row.user].add(whole)
+            self._by_account[row.account].add(whole)
 
-    survey = Survey(tariff.azure, tariff.sizes, nodes)
-    surveyed: Tariff | None = None
-    for row in settled_first(_rows(runs, fields, span, tariff, survey, selection, summary)):
-        bill: Bill | Unpriced | None = row.bill
-        if bill is None:
-            surveyed = surveyed or survey.applied_to(tariff)
-            placed = _placed_anew(row, surveyed) if row.job else row.placed
-            bill = surveyed.price(placed, row.start, row.stop)
-        if isinstance(bill, Unpriced):
-            summary.unpriced[bill.reason] += 1
-            if len(examples := summary.examples[bill.reason]) < _EXAMPLES:
-                examples.append(f"{row.id} on {bill.vm.sku}" if bill.vm else row.id)
-            continue
-        whole, backdated = 0.0, False
-        for vm, cost in bill.amounts:
-            charge = tariff.rates.known(vm).charge(row.start, row.stop)
-            yield f"{row.cells}{price_text(vm, charge.price)},{cost!r}{LINE_END}"
-            summary.by_vm[vm].add(cost)
-            whole, backdated = whole + cost, backdated or charge.backdated
-        summary.processed += 1
-        summary.running += row.is_running
-        summary.backdated += backdated
-        summary.from_partition += bill.from_partition
-        summary.cpus_guessed += bill.cpus_guessed
-        summary.by_user[row.user].add(whole)
-        summary.by_account[row.account].add(whole)
+    def sum_up(self, cost: Cost) -> None:
+        """Fills in the document, after the last line."""
+        counts = cost.jobs = self._counts
+        cost.unpriced = [group for group in self._left_out.values() if group.jobs]
+        counts.unprocessed = counts.never_started + sum(group.jobs for group in cost.unpriced)
+        counts.total = counts.processed + counts.unprocessed
+        counts.comment_errors = self._left_out[NO_COMMENT].jobs + self._left_out[BAD_COMMENT].jobs
+        cost.skus = [vm._asdict() | figures for vm, figures in _ranked(self._by_vm)]
+        cost.users = [{"user": name} | figures for name, figures in _ranked(self._by_user)]
+        cost.accounts = [{"account": name} | figures for name, figures in _ranked(self._by_account)]
+        if counts.processed or not cost.unpriced:
+            cost.cost = sum(entry["cost"] for entry in cost.skus)
 
-
-def _rows(
-    runs: Iterable[tuple[Job, list[str]]],
-    fields: Sequence[str],
-    span: tuple[int, int],
-    tariff: Tariff,
-    survey: Survey,
-    selection: Selection,
-    summary: JobSummary,
-) -> Iterator[Row]:
-    """Surveys the runs that are not settled, and gives the selected ones that started on Azure."""
-    elapsed_places = [number for number, name in enumerate(fields) if name == "elapsedraw"]
-    covers, is_filtered = tariff.azure.covers, any(selection)
-    for job, cells in runs:
-        bill = tariff.settled(job, span) if job.bill else None
-        placed = survey.add(job) if bill is None and job.started is not None else ""
-        if is_filtered and not selection.matches(job):
-            continue
-        if not covers(job.queue):
-            summary.not_azure += job.count
-        elif job.started is None:
-            summary.never_started += job.count
-        else:
-            if job.runaway:
-                summary.runaways.append(job.id)
-            start, stop = billed_span(job, span)
-            for number in elapsed_places:
-                cells[number] = str(stop - start)
-            is_running, text = job.ended is None and not job.runaway, leading_texts(cells)
-            row = Row(job.id, job.user, job.account, start, stop, is_running, text, bill, placed)
-            if bill is None and len(job.hosts) > 1:
-                row.hosts, row.job = job.hosts, record_of(job)
-            yield row
+    def _rows(self, runs: Iterable[tuple[Job, list[str]]]) -> Iterator[Row]:
+        """Surveys the runs that are not settled, and gives the selected ones that ran on Azure."""
+        tariff, span, selection = self._tariff, self._span, self._selection
+        elapsed_places = [place for place, name in enumerate(self._fields) if name == "elapsedraw"]
+        covers, is_filtered = tariff.azure.covers, any(selection)
+        for job, cells in runs:
+            bill = tariff.settled(job, span) if job.bill else None
+            placed = self._survey.add(job) if bill is None and job.started is not None else ""
+            if is_filtered and not selection.matches(job):
+                continue
+            if not covers(job.queue):
+                self._counts.not_on_azure += job.count
+            elif job.started is None:
+                self._counts.never_started += job.count
+            else:
+                if job.runaway:
+                    self.runaways.append(job.id)
+                start, stop = billed_span(job, span)
+                for place in elapsed_places:
+                    cells[place] = str(stop - start)
+                goes_on, text = job.ended is None and not job.runaway, leading_texts(cells)
+                row = Row(job.id, job.user, job.account, start, stop, goes_on, text, bill, placed)
+                if bill is None and len(job.hosts) > 1:
+                    row.hosts, row.job = job.hosts, record_of(job)
+                yield row
 
 
 def _placed_anew(row: Row, tariff: Tariff) -> Placement | str:
@@ -134,3 +135,8 @@ def _placed_anew(row: Row, tariff: Tariff) -> Placement | str:
         return tariff.place(job_of(row.job))
     still_holds = tariff.sizes.are_all(placed.parts[0].vm, row.hosts)
     return placed if still_holds else tariff.place(job_of(row.job))
+
+
+def _ranked(sums: Mapping[Any, _Sum]) -> list[tuple[Any, dict[str, Any]]]:
+    ranked = sorted(sums.items(), key=lambda entry: (-entry[1].cost, entry[0]))
+    return [(key, {"jobs": total.jobs, "cost": total.cost}) for key, total in ranked]

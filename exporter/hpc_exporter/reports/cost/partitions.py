@@ -1,60 +1,48 @@
 """partition.csv and partition_hourly.csv: what whole VMs cost, busy or idle."""
 
-import csv
 from collections import defaultdict
-from dataclasses import dataclass, field
-from pathlib import Path
+from collections.abc import Iterator
 
 from hpc_collectors.azure.cyclecloud import CycleCloud, Interval, VmUse
 from hpc_collectors.azure.prices import Price
 from hpc_collectors.azure.vm import Vm
 from hpc_exporter.cost.tariff import Tariff
-from hpc_exporter.reports.cost.csv_file import (
-    PRICE_COLUMNS,
-    Cells,
-    csv_file,
-    price_cells,
-    text_cell,
-)
+from hpc_exporter.reports.cost.csv_text import PRICE_COLUMNS, Cells, line, price_cells, text_cell
+from hpc_exporter.reports.cost.document import Partitions
 
 PARTITION_FILES = ("partition.csv", "partition_hourly.csv")
 
 _COLUMNS = ("nodearray", "core_hours", "cost", *PRICE_COLUMNS)
 
 
-@dataclass
-class PartitionSummary:
-    cost: float = 0
-    unpriced: list[str] = field(default_factory=list)  # a nodearray for each entry left out
-
-
-def write_partitions(
-    folder: Path, cyclecloud: CycleCloud, span: tuple[int, int], tariff: Tariff
-) -> PartitionSummary:
-    """Writes both files, or neither."""
-    summary = PartitionSummary()
-    totals = cyclecloud.total(*span)
+def partition_files(
+    cyclecloud: CycleCloud, span: tuple[int, int], tariff: Tariff, sums: Partitions
+) -> dict[str, Iterator[str]]:
+    """The lines of both files, which add to `sums` as they are read."""
     hours_at: dict[tuple[str, Vm], dict[float, float]] = defaultdict(lambda: defaultdict(float))
-    with (
-        csv_file(folder / PARTITION_FILES[0], _COLUMNS) as total_file,
-        csv_file(folder / PARTITION_FILES[1], ("start", "end", *_COLUMNS)) as hourly_file,
-    ):
+    totals = cyclecloud.total(*span)
+
+    def hourly() -> Iterator[str]:
+        yield line(("start", "end", *_COLUMNS))
         for interval in cyclecloud.hourly(*span):
             for use in interval.uses:
                 if price := _price(use, interval, tariff):
-                    cells = (interval.start, interval.end, *_cells(use, price, tariff))
-                    csv.writer(hourly_file).writerow(cells)
+                    yield line((interval.start, interval.end, *_cells(use, price, tariff)))
                     hours_at[use.nodearray, use.vm][price.per_hour] += use.vm_hours
+
+    def total() -> Iterator[str]:
+        yield line(_COLUMNS)
         for interval in totals:
-            summary.unpriced += interval.incomplete
+            sums.unpriced += interval.incomplete
             for use in interval.uses:
                 if price := _price(use, interval, tariff):
                     price = _weighted(price, hours_at[use.nodearray, use.vm])
-                    csv.writer(total_file).writerow(_cells(use, price, tariff))
-                    summary.cost += use.vm_hours * price.per_hour
+                    yield line(_cells(use, price, tariff))
+                    sums.cost += use.vm_hours * price.per_hour
                 else:
-                    summary.unpriced.append(use.nodearray)
-    return summary
+                    sums.unpriced.append(use.nodearray)
+
+    return {PARTITION_FILES[1]: hourly(), PARTITION_FILES[0]: total()}
 
 
 def _price(use: VmUse, interval: Interval, tariff: Tariff) -> Price | None:
