@@ -55,7 +55,7 @@ class CostCounter:
         for job, placed in started:
             tab = known_tabs.get((job.raw_id, job.started or 0))
             if tab is None:  # it is new, or the listing is older than the end of its run
-                finished = runs.with_raw_id(self._db, self._charges.cluster, job.raw_id)
+                finished = runs.with_raw_id(self._db, self._cluster.name, job.raw_id)
                 *_, job = with_unfinished(finished, [job])
                 if job.ended is not None:
                     continue
@@ -68,15 +68,15 @@ class CostCounter:
 
     def charge_finished(self, problems: Listing[Job]) -> bool:
         """Some of the runs that have ended. True once no more can be charged for now."""
-        runs: list[FinishedRun] = []
+        ended: list[FinishedRun] = []
         for vm in filter(self._rates.__getitem__, self._charges.waiting(self._db)):
-            room = WAITING_RUNS_PER_TRANSACTION - len(runs)
-            runs += self._charges.take_waiting(self._db, vm, room, problems)
-        more_wait = len(runs) == WAITING_RUNS_PER_TRANSACTION
+            room = WAITING_RUNS_PER_TRANSACTION - len(ended)
+            ended += self._charges.take_waiting(self._db, vm, room, problems)
+        more_wait = len(ended) == WAITING_RUNS_PER_TRANSACTION
         consumer = consumers.Consumer(self._cluster.name, consumers.COST)
-        took_all = consumer.take(self._db, lambda job: runs.extend(self._placed(job)), problems)
-        tariff = self._tariff(run.span[0] for run in runs)
-        for run in runs:
+        took_all = consumer.take(self._db, lambda job: ended.extend(self._placed(job)), problems)
+        tariff = self._tariff(run.span[0] for run in ended)
+        for run in ended:
             self._settle(tariff, run)
         return took_all and not (more_wait and self._bills)
 
@@ -96,7 +96,7 @@ class CostCounter:
     def save(self) -> None:
         db, name = self._db, self._cluster.name
         totals.add(db, name, self._added, self._now)
-        runs.save_bills(db, self._charges.cluster, self._bills)
+        runs.save_bills(db, name, self._bills)
         self._rates.settle(db, StoredPrices(name, self._config.currency), self._now)
 
     def _accrue(self, tariff: Tariff, job: Job, placed: Placement, tab: Tab) -> Tab:

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from hpc_exporter.ledger.store import Database
+from hpc_exporter.ledger.database import Database, reading_any_text
 
 log = logging.getLogger(__name__)
 
@@ -29,18 +29,8 @@ def intact_rows(db: Database, kind: Any, query: str, *values: object) -> list[An
 
 
 def any_rows(db: Database, query: str, *values: object) -> list[Any]:
-    before, db.text_factory = db.text_factory, _text_or_bytes
-    try:
+    with reading_any_text(db):
         return db.execute(query, values).fetchall()
-    finally:
-        db.text_factory = before
-
-
-def _text_or_bytes(stored: bytes) -> str | bytes:
-    try:
-        return stored.decode()
-    except UnicodeError:
-        return stored
 
 
 @lru_cache(maxsize=1024)  # each once, and not in every cycle

@@ -116,8 +116,8 @@ class View:
             self.lacks("unreadable", _unreadable(skipped, problems.first_problem))
 
     def lacks_history(self, span: Span, who: Selection) -> None:
-        """For a report that has itself asked the scheduler for the runs of this span."""
-        self._note_if_hidden("history", who)
+        """For a report that has itself asked the scheduler for this span, and for active jobs."""
+        self._note_if_hidden("history", who, "active" if span.start == span.end else "")
         with suppress(CollectionError):
             if span.start < span.end and (kept := self._asked().history_kept()) is not None:
                 for gone in spans.within([span], 0, int(self.now.now) - kept):
@@ -149,10 +149,10 @@ class View:
             self.lacks("unpriced", f"no current price for {failure}", is_failure=True)
         return list(self._lacks)
 
-    def _note_if_hidden(self, part: Part, who: Selection) -> None:
+    def _note_if_hidden(self, part: Part, who: Selection, jobs: str = "") -> None:
         with suppress(CollectionError):
             if (hidden := self._asked().hidden_jobs(part)) and who.users != {hidden.seen_user}:
-                jobs = "active" if part == "queue" else "ended"
+                jobs = jobs or ("active" if part == "queue" else "ended")
                 self.lacks("hidden", f"other users' {jobs} jobs may be missing: {hidden.why}")
 
     def _look_up(self, job_id: str, live: bool) -> list[Job]:

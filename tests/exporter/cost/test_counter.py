@@ -199,7 +199,7 @@ def test_a_clock_that_is_set_back_charges_nothing_twice(site):
     assert site.step(T + 3 * HOUR, finished=[ended(3 * HOUR)]) == 18
 
 
-@pytest.mark.parametrize("off_by", [-400 * DAY, -3 * DAY, 3 * DAY])
+@pytest.mark.parametrize("off_by", [-400 * DAY, -3 * DAY, 3 * DAY, 45 * DAY, 800 * DAY])
 def test_one_poll_with_a_wrong_clock_changes_no_charge(site, off_by):
     """squeue takes a job's age from the same clock. Jobs 1 and 2 share a VM, and 3 has no price."""
 

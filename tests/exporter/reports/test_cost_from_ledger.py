@@ -29,7 +29,7 @@ class Demo:
         return self._capsys.readouterr().out
 
     def fill_ledger(self, since):
-        with patch("hpc_exporter.collection.run_writer.month_start", lambda _: since):
+        with patch("hpc_exporter.collection.history_plan.month_start", lambda _: since):
             self.run("once")
 
     def report(self, *options, **keys):
