@@ -16,11 +16,11 @@ from hpc_collectors.records import Listing, Selection
 from hpc_collectors.spans import Span
 from hpc_exporter.ledger import runs
 from tests.bench.measure import cpu_seconds, peak_mib
-from tests.bench.site_runs import FIRST_ID, USERS, site_run
 from tests.support.history import DAY, Site
 from tests.support.old_ledger import write_format_2
 from tests.support.program import Program, eventually
 from tests.support.replay import Replay
+from tests.support.site_runs import FIRST_ID, USERS, site_run
 from tests.support.slurm import replay_lab
 
 RUNS_PER_SECOND, DAYS = 25_000 / DAY, 4

@@ -10,7 +10,9 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
+from tests.support.old_ledger import write_format_2
 from tests.support.program import eventually
+from tests.support.site_runs import site_run
 from tests.system.slurm_lab import on_one_release
 
 PRICE_PER_CPU_SECOND = 36 / 3600 / 64
@@ -169,4 +171,24 @@ def test_disk_faults_stop_only_counters(exporter, slurm_lab, account, fault):
             assert finished(scrape, account) == {"completed": 1}
             assert scrape.total("hpc_collector_up", collector="history") == 1
         await_finished(daemon, account, completed=1, cancelled=1)
+        daemon.stop()
+
+
+@on_one_release
+def test_a_conversion_without_room_leaves_nothing_behind_and_waits(exporter, slurm_lab, tmp_path):
+    now = int(time.time())
+    jobs = (site_run(n, now - 3600 - n) for n in range(900))
+    old = write_format_2(tmp_path, jobs, now - 86400, now).read_bytes()
+    exporter.configure(LAB | {"name": "c"}, new_series_delay="0s")
+    with small_disk(exporter.state):
+        (exporter.state / "ledger.sqlite").write_bytes(old)
+        (exporter.state / "ledger.sqlite").chmod(0o666)
+        (exporter.state / "filler").write_bytes(bytes(400_000))
+        daemon = exporter.serve()
+        assert "no room for the new file" in daemon.log
+        assert daemon.scrape().total("hpc_collector_up", collector="history") == 1
+        assert sorted(file.name for file in exporter.state.iterdir()) == ["filler", "ledger.sqlite"]
+        assert (exporter.state / "ledger.sqlite").read_bytes() == old
+        (exporter.state / "filler").unlink()
+        eventually(lambda: (daemon.scrape().total("hpc_finished_jobs_total") or 0) >= 900)
         daemon.stop()

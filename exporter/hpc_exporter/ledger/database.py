@@ -24,9 +24,10 @@ def connect(path: Path) -> Iterator[Database]:
     uri = f"{path.absolute().as_uri()}?mode=rw"
     with closing(sqlite3.connect(uri, timeout=_BUSY_SECONDS, isolation_level=None, uri=True)) as db:
         try:
-            db.execute(f"PRAGMA cache_spill = {_UNWRITTEN_PAGES}")
+            db.execute("SELECT 1 FROM sqlite_master LIMIT 0")
         except UnicodeError:  # SQLite's message quotes the bytes
             raise sqlite3.DatabaseError("malformed database schema") from None
+        db.execute(f"PRAGMA cache_spill = {_UNWRITTEN_PAGES}")
         db.execute("PRAGMA temp_store = MEMORY")
         yield db
 

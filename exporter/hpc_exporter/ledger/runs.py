@@ -101,7 +101,8 @@ def bytes_counted(db: Database) -> int:
 def last_seq(db: Database) -> int:
     if format_of(db) == 1:
         raise LedgerError("it has format 1, which holds no runs; `serve` or `once` converts it")
-    return number(db, "SELECT max(seq) FROM sqlite_sequence WHERE name = 'runs'")
+    given = number(db, "SELECT max(seq + 0) FROM sqlite_sequence WHERE name = 'runs'")
+    return max(given, number(db, "SELECT max(seq) FROM runs"))  # as SQLite does, if that is damaged
 
 
 def contains(db: Database, cluster: str, job: Job, up_to: int = _FOR_EVER) -> bool:

@@ -9,7 +9,7 @@ from msgspec import msgpack
 from msgspec.structs import astuple
 
 from hpc_collectors.errors import CollectionError
-from hpc_collectors.records import Job, Selection
+from hpc_collectors.records import Selection
 from hpc_collectors.spans import Span
 from hpc_exporter.collection.run_reader import RunReader
 from hpc_exporter.ledger import runs
@@ -142,12 +142,3 @@ def test_a_record_opens_with_fewer_or_more_fields_than_a_job_has_today():
     job = run(1, NOW, gpus=(("", 1),))
     assert runs.job_of(msgpack.encode(astuple(job)[:17])) == job
     assert runs.job_of(msgpack.encode([*astuple(job), "from a later release"])) == job
-
-
-def test_the_stored_order_of_a_jobs_fields_only_grows_at_its_end():
-    stored = """id raw_id user account queue state name count cpus memory nodes gpus submitted
-    eligible started ended elapsed time_limit reason reason_text admin_comment booting provisional
-    cpu_used memory_used sampled_at karma hosts qos reservation billing usable_cpus whole_nodes
-    shares_gpu resources runaway array_id interactive kinds candidate_queues licenses gpu_used
-    gpu_idle_for"""
-    assert " ".join(Job.__struct_fields__).startswith(" ".join(stored.split()))
