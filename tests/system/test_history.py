@@ -75,8 +75,10 @@ def test_hidden_history_is_a_gap_until_the_right_is_given(private_lab, program_a
         lab.submit("sleep 1", user=user)
     eventually(lambda: lab.ended_jobs("-S", "now-1hour").total() == 3)
 
+    yesterday = time.strftime("%F", time.gmtime(time.time() - 86400))
+
     def usage():
-        (report,) = json.loads(bob.run("usage", "--json").stdout)
+        (report,) = json.loads(bob.run("usage", "--json", "--start", yesterday).stdout)
         return report["total"]["jobs"], [gap["cause"] for gap in report["gaps"]]
 
     why = "PrivateData in slurmdbd.conf hides other users' jobs from bob"
