@@ -18,8 +18,6 @@ _LARGE_SECONDS = 8 * _DAY  # more than a weekly `once` drops at a time
 _IN_USE_SECONDS = 7 * _DAY  # a consumer that was turned off before that holds no run back
 _RUNS_PER_STEP = 50_000  # keeps a transaction short
 _STEP_WHEN_FULL_SECONDS = _DAY
-# Below these a unit was left out or mistyped: not even the runs that are still needed would fit.
-_LEAST_KEEP_SECONDS, _LEAST_BYTES = _DAY, 256 << 10
 
 
 class _Notice(msgspec.Struct, forbid_unknown_fields=True):
@@ -33,12 +31,6 @@ class Retention:
     def __init__(self, keep_seconds: float, max_bytes: int) -> None:
         self._keep_seconds, self._max_bytes = int(keep_seconds), int(max_bytes)
         self._said = ""
-        if keep_seconds < _LEAST_KEEP_SECONDS:
-            log.warning("`keep_runs` is under a day, which is taken for a slip: it drops no run")
-            self._keep_seconds = 1 << 40
-        if max_bytes < _LEAST_BYTES:
-            log.warning("`max_ledger_size` is under 256 KiB, taken for a slip: it drops no run")
-            self._max_bytes = 1 << 62
 
     def prune(self, db: Database, now: int) -> None:
         """Never drops a run that is yet to be counted, or that could then be counted again."""

@@ -93,14 +93,6 @@ def test_after_a_long_stop_old_data_expires_also_under_cron(tmp_path, caplog, st
     assert "dropping the runs that ended before" in caplog.text
 
 
-@pytest.mark.parametrize("slip", [{"keep_runs": 400}, {"max_ledger_size": 8}])
-def test_a_limit_without_its_unit_never_drops_a_run(tmp_path, caplog, slip):
-    site = used_site(tmp_path, **slip)
-    go_on(site, 10)
-    assert site.rows("runs") == 49
-    assert f"`{next(iter(slip))}` is under" in caplog.text
-
-
 def test_a_lowered_limit_is_announced_a_week_before_it_drops_a_run(tmp_path, caplog):
     site = used_site(tmp_path, keep_runs=9 * DAY)
     go_on(site, 9)

@@ -3,6 +3,7 @@ import subprocess
 import sys
 import time
 from dataclasses import replace
+from functools import partial
 from html import unescape
 from pathlib import Path
 
@@ -14,6 +15,8 @@ from hpc_collectors.policies import License, Limit, QueueState, Reservation
 from hpc_collectors.records import Capacity, Identity, Job, Listing, Node
 from hpc_collectors.spans import Span
 from hpc_exporter.collection.board import Board
+from hpc_exporter.collection.run_reader import Gap
+from hpc_exporter.collection.run_writer import Backlog
 from hpc_exporter.config.azure import Azure, PartitionVm, Rate
 from hpc_exporter.config.schema import ClusterConfig, Config
 from hpc_exporter.config.waste import Ignore, Waste
@@ -43,7 +46,7 @@ def board_with(jobs=None, nodes=None, name="alpha", azure=None, listings=None, *
     board = Board(Config(**config), ClusterConfig(name, "slurm", azure=azure))
     for collector, records in {"queue": jobs, "nodes": nodes, **(listings or {})}.items():
         if records is not None:
-            board.run(collector, lambda records=records: Listing(records))
+            board.run(collector, partial(Backlog if collector == "runs" else Listing, records))
     return board
 
 
@@ -208,6 +211,13 @@ def test_what_is_closed_used_up_or_set_aside():
         " Exhausted licences ansys none of 4 free; pending jobs want 6 Collectors"
     ) in page
     assert "3 d of the scheduler's history is still unread" in page
+
+
+def test_a_gap_in_the_ledger_is_named():
+    board = board_with([])
+    board.run("runs", lambda: Backlog(gaps=[Gap(0, HOUR, "PrivateData hid them", "hidden")]))
+    said = "from 1970-01-01 00:00:00 to 1970-01-01 01:00:00 UTC may be missing: PrivateData hid"
+    assert said in text(publish(board))
 
 
 def test_a_quiet_cluster_has_no_notices():
