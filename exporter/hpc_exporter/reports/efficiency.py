@@ -7,7 +7,7 @@ By default these are your own jobs of the last week. It needs no config and no p
   hpc-exporter efficiency --account physics --start 2026-01-01 --top 20
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -184,12 +184,12 @@ def _whose(view: View, query: Query) -> Selection:
     return query.selection._replace(users=frozenset([view.asker]))
 
 
-def _by_ids(view: View, job_ids: Sequence[str]) -> Iterable[Job]:
+def _by_ids(view: View, job_ids: Sequence[str]) -> list[Job]:
     runs = {}  # an array and one of its tasks may both be named
     for job_id in job_ids:
         with suppress(CollectionError, NotApplicable):  # `_choose` has noted it
             runs.update({(run.id, run.run): run for run in view.job(job_id)})
-    return runs.values()
+    return view.with_gpu_use(list(runs.values()))
 
 
 def _figures(sums: Sums) -> Figures:

@@ -13,6 +13,9 @@ from hpc_collectors.scheduler import Part, Scheduler
 from hpc_collectors.spans import Span
 from hpc_exporter.analysis.same_run import with_unfinished
 from hpc_exporter.collection.collected import Collected
+from hpc_exporter.collection.collector import Source
+from hpc_exporter.collection.gpu_metrics import MeasuredGpus
+from hpc_exporter.collection.gpu_use import TallyKeeper
 from hpc_exporter.collection.run_reader import Gap, RunReader
 from hpc_exporter.cost.on_demand import OnDemand
 from hpc_exporter.cost.tariff import Tariff
@@ -48,6 +51,7 @@ class View:
         self.prices = OnDemand(collected.cluster, ledger)  # no report calls its `save`
         self._lacks: dict[Missing, None] = {}
         self._jobs: dict[str, list[Job]] = {}
+        self._gpu_readers: dict[frozenset[str], Callable[[Collected], MeasuredGpus]] = {}
 
     @property
     def has_history(self) -> bool:
@@ -91,6 +95,24 @@ class View:
         if live or job_id not in self._jobs:
             self._jobs[job_id] = self._look_up(job_id, live)
         return self._jobs[job_id]
+
+    def with_gpu_use(self, jobs: list[Job]) -> list[Job]:
+        """What `job` gave, with the GPU use that `now.running` has, but with no listing."""
+        running = [job for job in jobs if job.gpus and job.state == "running" and not job.booting]
+        if not running:
+            return jobs
+        config, cluster = self.now.config, self.now.cluster
+        source = Source(config, cluster, self._asked().tools, None)
+        tallies = {r: t for r, t in TallyKeeper(source, "polls").of(running).items() if t.seconds}
+        if cluster.gpu_metrics and cluster.collectors.get("gpu_metrics") is not False:
+            key = frozenset(job.run for job in running)  # a reader goes on where it left off
+            read = self._gpu_readers.setdefault(key, Collected.gpu_metrics.make(source))
+            listed = Collected(config, cluster, 0, {"queue": Listing(running)}, ages={"queue": 0})
+            try:
+                tallies |= read(listed).tallies
+            except CollectionError as error:
+                self.lacks("unmeasured", f"gpu_metrics failed: {error}")
+        return [t.applied_to(job) if (t := tallies.get(job.run)) else job for job in jobs]
 
     def explain(self, job: Job) -> Explanation:
         """Why a job waits; in the scheduler's own words, if no more can be found out."""

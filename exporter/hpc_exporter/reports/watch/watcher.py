@@ -58,7 +58,8 @@ class Watcher:
 
     def _take(self, jobs: list[Job]) -> None:
         cluster, received = self._views[0].now.cluster, time.monotonic()
-        self._jobs = with_last_known_use(list(map(self._with_gpu_mean, jobs)), self._jobs)
+        measured = map(self._with_gpu_mean, self._views[0].with_gpu_use(jobs))
+        self._jobs = with_last_known_use(list(measured), self._jobs)
         now = progress(self._jobs, cluster.queues)
         # The end of a job that we saw active may only be late, so accounting gets one more poll.
         before = self.latest.progress

@@ -1,0 +1,88 @@
+"""A real daemon whose timers are turned by hand, so that days pass in seconds.
+
+It runs in the process of `tests.released.frozen`.
+"""
+
+import os
+import queue
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+from unittest.mock import patch
+
+from tests.released import frozen
+from tests.support.program import free_port, http_get
+
+
+class Step(NamedTuple):
+    """The clock goes to `moment`, and every timer is due."""
+
+    moment: int
+    reloads: bool = False
+
+
+class _Timers:
+    def __init__(self):
+        self.kept = queue.Queue()
+        self.tasks, self.due = {}, []
+
+    def keep(self, tasks):
+        self.kept.put(tasks)
+
+    def wake(self, key):
+        """A renderer may wait for the end of the turn."""
+        if not isinstance(key, tuple):
+            self.due.insert(0, key)
+
+    def turn(self):
+        timed = (key for key, task in self.tasks.items() if task.interval)
+        self.due = sorted(timed, key=lambda key: isinstance(key, tuple))
+        while self.due:
+            assert self.tasks[key := self.due.pop(0)].run(), key
+
+    def are_alive(self):
+        return True
+
+    def follow_clock(self):
+        pass
+
+    stop = follow_clock
+
+
+def shorten_the_past():
+    """For Azure's cost, a daemon would first read the whole month."""
+    from hpc_exporter.demo import world
+
+    world.HISTORY_SECONDS, world.SHORT_HISTORY_SECONDS = 4 * 86400, 0
+
+
+def serve(folder, options, steps):
+    """The metrics and the page after each step."""
+    timers, address = _Timers(), f"127.0.0.1:{free_port()}"
+
+    def crank():
+        answers, timers.tasks = [], timers.kept.get()
+        if not timers.tasks:
+            return None
+        try:
+            for step in steps:
+                frozen.set_clock(step.moment)
+                if step.reloads:
+                    os.kill(os.getpid(), signal.SIGHUP)
+                    timers.tasks = timers.kept.get(timeout=60)
+                timers.turn()
+                answers.append(
+                    [http_get(f"http://{address}/{r}")[1].decode() for r in ("metrics", "")]
+                )
+            return answers
+        finally:
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    with ThreadPoolExecutor(1) as client, patch("hpc_exporter.daemon.Timers", lambda: timers):
+        answers = client.submit(crank)
+        done = frozen.run(
+            folder, f"serve --web.listen-address {address} {options}", steps[0].moment
+        )
+        timers.keep({})  # in case it never started
+    assert done.code == 0, done.err
+    return answers.result()
