@@ -101,11 +101,11 @@ def progress_log(task: str) -> Callable[[float], None]:
         if time.monotonic() >= due:
             due = time.monotonic() + _LOG_EVERY_SECONDS
             log.info("%s: %.0f%% done", task, 100 * done)
-            keep_systemd_waiting(f"{task}: {done:.0%} done")
+            keep_systemd_waiting()
 
-    keep_systemd_waiting(task)
+    keep_systemd_waiting()
     return tell
 
 
-def keep_systemd_waiting(status: str) -> None:
-    systemd.notify(f"EXTEND_TIMEOUT_USEC={_PATIENCE_SECONDS * 10**6}\nSTATUS={status}")
+def keep_systemd_waiting() -> None:
+    systemd.notify(f"EXTEND_TIMEOUT_USEC={_PATIENCE_SECONDS * 10**6}")

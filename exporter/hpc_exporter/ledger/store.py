@@ -3,6 +3,7 @@
 import fcntl
 import logging
 import os
+import signal
 import sqlite3
 import threading
 import time
@@ -22,7 +23,12 @@ from hpc_exporter.ledger.database import (
     reading_any_text,
 )
 from hpc_exporter.ledger.database import number as number
-from hpc_exporter.ledger.new_file import create_tables, give_to_folders_owner, new_file
+from hpc_exporter.ledger.new_file import (
+    create_tables,
+    give_to_folders_owner,
+    keep_systemd_waiting,
+    new_file,
+)
 from hpc_exporter.ledger.salvage import salvage
 from hpc_exporter.ledger.schema import APPLICATION_ID, FORMAT_VERSION, NEEDED_TABLES, TABLES
 
@@ -54,6 +60,7 @@ class Ledger:
         self.path = folder / name
         self._converts = converts
         self._lock = threading.Lock()
+        self._was_opened = False
         self._failure, self._rest_until = "", 0.0
 
     @property
@@ -75,7 +82,7 @@ class Ledger:
     @contextmanager
     def transaction(self, *, write: bool = True) -> Iterator[Database]:
         """All or nothing; a writer excludes other writers, in any process."""
-        with self._lock, self._explained():
+        with self._lock, _ctrl_z_put_off(), self._explained():
             if (write or self._converts) and not self.path.exists():
                 self._bring_up_to_date()
             inode = self.path.stat().st_ino
@@ -125,6 +132,7 @@ class Ledger:
             raise LedgerError(f"{self.path} is empty")
         db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
         migration.read_as_it_is(db, version, tables)
+        self._was_opened = True
         return db
 
     def _examine(self, db: Database) -> tuple[int, set[str]]:
@@ -155,14 +163,14 @@ class Ledger:
         _create_folder(self.path.parent)
         with self._replacing("cannot be created or converted") as path:
             if not path.exists():
+                had_one = self._was_opened or any(path.parent.glob(f"{path.stem}.*"))
                 with new_file(path):
-                    log.info("starting a new ledger at %s", self.path)
+                    if had_one:
+                        log.critical("%s is GONE, so counting starts again; %s", path, _RESTORE)
                 return
             with connect(path) as db:
                 db.execute("BEGIN IMMEDIATE")
-                version, tables = self._examine(
-                    db
-                )  # anew, since another process may have been first
+                version, tables = self._examine(db)  # another process may have been first
                 if version == FORMAT_VERSION:
                     if lacking := [table for table in TABLES if table not in tables]:
                         log.warning("adding to %s the tables %s", self.path, ", ".join(lacking))
@@ -200,6 +208,7 @@ class Ledger:
         path = self.path.resolve()
         folder = os.open(path.parent, os.O_RDONLY)
         try:
+            keep_systemd_waiting()
             fcntl.flock(folder, fcntl.LOCK_EX)
             began = time.monotonic()
             yield path
@@ -213,6 +222,22 @@ class Ledger:
             raise LedgerError(self._failure) from None
         finally:
             os.close(folder)
+
+
+@contextmanager
+def _ctrl_z_put_off() -> Iterator[None]:
+    """A report that is suspended with the file locked would stop the daemon's counting."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    pressed = []
+    usual = signal.signal(signal.SIGTSTP, lambda number, _: pressed.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTSTP, usual)
+        if pressed:
+            signal.raise_signal(signal.SIGTSTP)
 
 
 def _create_folder(path: Path) -> None:

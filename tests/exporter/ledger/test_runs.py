@@ -137,6 +137,13 @@ def test_runs_are_found_by_user_state_and_node(tmp_path, version):
     assert list(runs.on_node(ledger, "c", "n009", span)) == jobs[103:104]
 
 
+def test_more_runs_than_one_reading_takes_come_once_each(tmp_path):
+    jobs = [run(n, NOW + n // 3000, account=f"a{n % 2}") for n in range(5100)]
+    ledger = stored(tmp_path, jobs, version=2)
+    odd = Selection(accounts=frozenset(["a1"]))
+    assert list(runs.overlapping(ledger, "c", *EVER, odd, 6000)) == jobs[1::2]
+
+
 def test_dropped_runs_leave_nothing_behind(tmp_path):
     jobs = [run(n, NOW + n, hosts=(f"n{n}",)) for n in range(3)]
     ledger = stored(tmp_path, jobs)

@@ -204,8 +204,11 @@ def test_a_damaged_file_of_format_2_is_converted(tmp_path, damage):
     assert (stored_ids(site), checkup.problems(site.ledger)) == (IDS, [])
 
 
-def test_an_empty_file_is_logged(site, caplog):
+def test_an_empty_file_is_logged_and_so_is_one_that_has_gone(site, caplog):
     site.ledger.path.write_bytes(b"")
     assert "is empty" in checkup.problems(site.ledger)[0]
     assert site.count() == len(JOBS)
-    assert [r.levelname for r in caplog.records if "EMPTY" in r.message] == ["CRITICAL"]
+    site.ledger.path.unlink()
+    site.poll()
+    empty, gone = (r.message for r in caplog.records if r.levelname == "CRITICAL")
+    assert "is EMPTY" in empty and "is GONE" in gone

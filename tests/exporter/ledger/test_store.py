@@ -1,3 +1,4 @@
+import signal
 import sqlite3
 from contextlib import closing
 
@@ -47,6 +48,16 @@ def test_a_failed_transaction_stores_nothing(site):
         db.execute("DELETE FROM totals")
         raise RuntimeError
     assert site.count() == 1
+
+
+def test_ctrl_z_takes_effect_when_the_file_is_unlocked(site):
+    events = []
+    usual = signal.signal(signal.SIGTSTP, lambda *_: events.append("suspended"))
+    with site.ledger.transaction(write=False):
+        signal.raise_signal(signal.SIGTSTP)
+        events.append("read")
+    signal.signal(signal.SIGTSTP, usual)
+    assert events == ["read", "suspended"]
 
 
 def test_a_folder_that_cannot_be_made_stops_only_the_counters(tmp_path):
