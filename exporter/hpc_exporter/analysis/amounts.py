@@ -6,14 +6,7 @@ from operator import attrgetter
 from typing import TypeVar
 
 from hpc_collectors.records import Job
-from hpc_exporter.analysis.efficiency import (
-    Use,
-    cpu_use,
-    gpu_count,
-    idle_units,
-    known_gpu_use,
-    units_per_hour,
-)
+from hpc_exporter.analysis.efficiency import Use, cpu_measured, gpu_count, known_gpu_use, unit_rates
 from hpc_exporter.config.waste import Queue
 
 Sum = TypeVar("Sum", bound="Amounts")
@@ -55,42 +48,49 @@ class Amounts:
         return amounts
 
     def add(self, job: Job, queues: Mapping[str, Queue], share: float = 1) -> None:
-        """`share` of its time: when in a run it used what it held is unknown."""
-        seconds = (job.elapsed or 0) * share
-        if job.memory_used is not None and job.memory:
-            self.peak_bytes += job.memory_used
-            self.measured_bytes += job.memory
-            self.peak_byte_seconds += job.memory_used * seconds
-            self.measured_byte_seconds += job.memory * seconds
+        """`share` of its time: when in a run it used what it held is unknown.
+
+        This runs a million times for a report, so it makes as few calls as it can.
+        """
+        elapsed, peak, memory = job.elapsed, job.memory_used, job.memory
+        seconds = (elapsed or 0) * share
+        if peak is not None and memory:
+            self.peak_bytes += peak
+            self.measured_bytes += memory
+            self.peak_byte_seconds += peak * seconds
+            self.measured_byte_seconds += memory * seconds
         if job.gpus:
             self.gpu_held += gpu_count(job) * seconds
             if gpu := known_gpu_use(job):
                 self.gpu_used += gpu.used * share
                 self.gpu_measured += gpu.held * share
-            elif job.elapsed != 0:
+            elif elapsed != 0:
                 self.without_gpu_use += 1
-        if cpu := cpu_use(job):
-            self.cpu_used += cpu.used * share
-            self.cpu_measured += cpu.held * share
-        if job.elapsed is None:
+        used = job.cpu_used or 0
+        if measured := cpu_measured(job):
+            self.cpu_used += used * share
+            self.cpu_measured += measured * share
+        if elapsed is None:
             return
         if job.cpus is not None:
             self.sized += 1
             self.cpu_held += job.cpus * seconds
-        if (rate := units_per_hour(job, queues)) is None:
+        rate, for_cpus = unit_rates(job, queues)
+        if rate is None:
             return
         self.billed += 1
         self.units += rate * seconds / 3600
-        limit = job.time_limit if job.ended is None else None
-        if limit is not None:
-            self.limited += 1
-            self.units_at_limit += rate * limit / 3600
-        if cpu:
+        # Only CPUs count as waste here, so that a busy GPU job has little.
+        idle = 1 - used / measured if used < measured else 0
+        if measured:
             self.judged += 1
-            self.wasted_units += idle_units(job, queues, cpu, seconds)
-            if limit is not None:
+            self.wasted_units += for_cpus * seconds / 3600 * idle
+        if job.ended is None and job.time_limit is not None:
+            self.limited += 1
+            self.units_at_limit += rate * job.time_limit / 3600
+            if measured:
                 self.judged_and_limited += 1
-                self.wasted_units_at_limit += idle_units(job, queues, cpu, limit)
+                self.wasted_units_at_limit += for_cpus * job.time_limit / 3600 * idle
 
     @classmethod
     def total(cls: type[Sum], parts: Iterable["Amounts"]) -> Sum:

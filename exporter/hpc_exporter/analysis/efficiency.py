@@ -47,14 +47,18 @@ def is_gpu_job(job: Job) -> bool:
 
 
 def cpu_use(job: Job) -> Use | None:
-    elapsed = elapsed_at_sample(job)
+    return Use(job.cpu_used or 0.0, held) if (held := cpu_measured(job)) else None
+
+
+def cpu_measured(job: Job) -> float:
+    """The CPU seconds against which its use is judged; 0 if that is unknown."""
+    elapsed = job.elapsed if job.sampled_at is None else job.sampled_at
     if job.cpu_used is None or not elapsed or not job.cpus:
-        return None
-    held: float = elapsed * job.cpus
+        return 0
     if job.usable_cpus:
         # The extra threads count as far as the job uses them, so they do not take it past 100%.
-        held = max(elapsed * job.usable_cpus, min(job.cpu_used, held))
-    return Use(job.cpu_used, held)
+        return max(elapsed * job.usable_cpus, min(job.cpu_used, elapsed * job.cpus))
+    return elapsed * job.cpus
 
 
 def busy_cpus(job: Job) -> float | None:
@@ -117,49 +121,38 @@ def time_left(job: Job) -> int | None:
 
 
 def units_per_hour(job: Job, queues: Mapping[str, Queue]) -> float | None:
-    """What a job is charged: by its queue's entry in the config, else as the scheduler bills it."""
-    queue = queues.get(job.queue)
-    if queue is None and job.billing is not None:
-        return job.billing
-    if job.cpus is None:
-        return None
-    for_gpus = queue.gpu_rate * gpu_count(job) if queue else 0
-    return _cpu_units_per_hour(job, queue) + for_gpus
+    return unit_rates(job, queues)[0]
+
+
+def unit_rates(job: Job, queues: Mapping[str, Queue]) -> tuple[float | None, float]:
+    """A job's service units an hour, and the part that its CPUs could waste.
+
+    It is charged by its queue's entry in the config, else as the scheduler bills it.
+    """
+    cpus = job.cpus
+    if (queue := queues.get(job.queue)) is None:
+        return cpus if job.billing is None else job.billing, cpus or 0
+    if cpus is None:
+        return None, 0
+    by_memory = (job.memory or 0) / queue.memory_per_cpu if queue.memory_per_cpu else 0
+    for_cpus = queue.rate * max(cpus, by_memory)
+    return for_cpus + queue.gpu_rate * gpu_count(job), for_cpus
 
 
 def service_units(job: Job, queues: Mapping[str, Queue]) -> ServiceUnits | None:
     """Of one job; `Amounts` has those of several."""
-    per_hour = units_per_hour(job, queues)
+    per_hour, for_cpus = unit_rates(job, queues)
     if per_hour is None or job.elapsed is None:
         return None
     so_far = per_hour * job.elapsed / 3600
     at_limit = None if job.time_limit is None else per_hour * job.time_limit / 3600
     if (cpu := cpu_use(job)) is None:
         return ServiceUnits(so_far, at_limit, None, None)
-    wasted_at_limit = (
-        None if job.time_limit is None else idle_units(job, queues, cpu, job.time_limit)
-    )
-    return ServiceUnits(
-        so_far, at_limit, idle_units(job, queues, cpu, job.elapsed), wasted_at_limit
-    )
-
-
-def idle_units(job: Job, queues: Mapping[str, Queue], cpu: Use, seconds: float) -> float:
-    """What it wastes in that time: its idle CPUs alone, so that a busy GPU job wastes little."""
-    idle = 1 - cpu.used / cpu.held
-    return (
-        _cpu_units_per_hour(job, queues.get(job.queue)) * seconds / 3600 * idle if idle > 0 else 0.0
-    )
+    idle = max(0.0, 1 - cpu.ratio)
+    wasted_at_limit = None if job.time_limit is None else for_cpus * job.time_limit / 3600 * idle
+    return ServiceUnits(so_far, at_limit, for_cpus * job.elapsed / 3600 * idle, wasted_at_limit)
 
 
 def size(job: Job, queues: Mapping[str, Queue] = _NO_QUEUES) -> tuple[float, int, int, int]:
     """A sort key by cost an hour, for when only the largest jobs can have attention."""
     return units_per_hour(job, queues) or 0, gpu_count(job), job.cpus or 0, job.elapsed or 0
-
-
-def _cpu_units_per_hour(job: Job, queue: Queue | None) -> float:
-    cpus = job.cpus or 0
-    if queue is None:
-        return cpus
-    by_memory = (job.memory or 0) / queue.memory_per_cpu if queue.memory_per_cpu else 0
-    return queue.rate * max(cpus, by_memory)

@@ -84,13 +84,14 @@ class Tariff:
         bill = self.bill(job, span) if self.cluster.azure else Unpriced(NOT_AZURE)
         if isinstance(bill, Bill):
             return Cost(bill.total, bill.currency, True)
-        price = self.cluster.price_per_service_unit
-        if not price or job.elapsed is None:
-            return bill
-        if (units := units_per_hour(job, self.cluster.queues)) is None:
+        if job.elapsed is None or (rate := units_per_hour(job, self.cluster.queues)) is None:
             return bill
         start, stop = billed_span(job, span)
-        return Cost(units * (stop - start) / 3600 * price.amount, price.currency, False)
+        return self.cost_of_units(rate * (stop - start) / 3600) or bill
+
+    def cost_of_units(self, service_units: float) -> Cost | None:
+        price = self.cluster.price_per_service_unit
+        return Cost(service_units * price.amount, price.currency, False) if price else None
 
     def bill(self, job: Job, span: tuple[int, int]) -> Bill | Unpriced:
         """Azure's cost of the part within `span` of a run that has started."""

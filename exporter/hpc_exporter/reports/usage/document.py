@@ -79,10 +79,8 @@ class Usage(Document, kw_only=True):
 def build(view: View, query: Query) -> Usage:
     span, zone, cluster = _span(view, query), query.zone(view), view.now.cluster
     watched, by = view.watched(span), query.columns
-    has_prices = cluster.azure or cluster.price_per_service_unit
     tally = Tally(
-        cluster,
-        view.tariff if has_prices else None,
+        view.tariff,
         span,
         zone,
         columns=(*by, *PAGE_COLUMNS) if query.for_page else by,
@@ -90,8 +88,7 @@ def build(view: View, query: Query) -> Usage:
         per_day=query.for_page,
     )
     runs = view.runs(span, query.selection, running=True)
-    for job in runs:
-        tally.add(job)
+    tally.add_all(runs)
     if tally.unsized:
         jobs = count_text(tally.unsized, "job")
         view.lacks("unreadable", f"the hours leave out {jobs} without a known size or run time")
@@ -100,7 +97,7 @@ def build(view: View, query: Query) -> Usage:
         view.lacks("unpriced", f"the cost leaves out {jobs} without a price")
     missing = view.missing(query.selection)
     problems = [each.text for each in missing if each.hides_runs or each.kind == "unpriced"]
-    if not has_prices:
+    if not (cluster.azure or cluster.price_per_service_unit):
         cause = "the config has neither `price_per_service_unit` nor `azure`"
         view.lacks("unpriced", f"there is no cost: {cause}")
     view.lacks_gpu_use(tally.without_gpu_use)
