@@ -1,10 +1,10 @@
-"""Times `hpc-exporter cost` over a month of jobs, here and on the first release.
+"""Times `hpc-exporter cost` over a month of jobs: on release 0.2.0, from sacct, and from a ledger.
 
     python -m tests.bench.cost [JOBS]
 
 sacct is a script that prints files made beforehand, one for each hour. Prices come from a server
-on loopback. The run fails if a report's total is not the one worked out here, or if the two
-releases write different files.
+on loopback. The run fails if a report's total is not the one worked out here, or if the files
+differ in more than the order of the ledger's rows.
 """
 
 import hashlib
@@ -18,16 +18,22 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
 from functools import cache
 from pathlib import Path
+from unittest.mock import patch
 
-from tests.bench.baseline import RELEASE, both_releases
+from hpc_collectors.records import Ending, Listing
+from hpc_collectors.slurm import report_row
+from hpc_exporter.config.azure import Azure
+from tests.bench.baseline import both_releases
 from tests.bench.measure import cpu_seconds
 from tests.support.azure import MockAzure, Vm, comment, row
+from tests.support.history import Site
 from tests.support.program import Program
 from tests.support.replay import Replay
 
-TARGET_RATIO, TARGET_MIB = 0.5, 150
+RELEASE = "4a0710a"
 DAYS, HOUR = 30, 3600
 NODES_PER_SIZE = 400  # taken in turn, so that a million jobs oversubscribe none
 RATES = {
@@ -91,7 +97,7 @@ def write_history(folder, jobs, start, fields):
                 "NodeList": name if nodes == 1 else f"size{size}-[{first}-{first + nodes - 1}]",
                 "QOS": "normal",
                 "ReqCPUS": cpus,
-                "cluster": "bench",
+                "cluster": "c",
                 "ncpus": cpus,
                 "nnodes": nodes,
             }
@@ -99,6 +105,30 @@ def write_history(folder, jobs, start, fields):
             cost += rate * elapsed / HOUR * cpus / vm_cpus
         (folder / str(start // HOUR + hour)).write_text("".join(lines))
     return cost
+
+
+def fill_ledger(state, folder, fields, start, prices_url):
+    """As `once` would, if the month had begun at `start`."""
+    places = [fields.index(name) for name in report_row.FIELDS]
+
+    def history(first, last):
+        files = (folder / str(hour) for hour in range(first // HOUR - 2, last // HOUR + 1))
+        lines = (line for f in files if f.exists() for line in f.read_text().splitlines())
+        rows = (line.split("|") for line in lines)
+        jobs = (report_row.parse_job([row[place] for place in places]) for row in rows)
+        found = Listing([job for job in jobs if first <= job.ended <= last])
+        for job in found.records:
+            path = f"/home/{job.user}/slurm-{job.raw_id}.out"
+            job.ending = Ending(state_word="COMPLETED", exit_code=0, signal=0, output_path=path)
+            job.name, job.qos, job.cpu_used = f"job-{job.submitted}", "normal", job.elapsed / 3
+        return found
+
+    os.environ["no_proxy"] = "127.0.0.1"
+    site = Site(state)
+    site.history, site.now = history, int(time.time())
+    site.restart(azure=Azure(prices_url=prices_url))
+    with patch("hpc_exporter.collection.history_plan.month_start", lambda _: start):
+        site.once()
 
 
 def run_report(program, env, start):
@@ -118,45 +148,56 @@ def run_report(program, env, start):
         return json.load(summary), seconds, used.ru_maxrss / 1024
 
 
-def measure(folder, env, jobs, start):
-    """CPU seconds and MiB as in `run_report`, and a digest of jobs.csv."""
-    program, tools = Program(folder), Replay(folder / "bin")
-    tools.script("sacct", SACCT.format(folder=tools.folder))
-    tools.script("squeue", SQUEUE, when="JobID")
-    with MockAzure() as azure:
-        azure.rows = [row(vm, rate) for vm, (_, rate) in RATES.items()]
-        cluster = {"name": "bench", "scheduler": "slurm", "commands": tools.commands}
-        program.configure(cluster | {"azure": {"prices_url": azure.prices_url}})
-        run_report(program, env, start)  # with no jobs yet, to learn which fields it asks for
-        fields = re.findall(r"JobID,\S+", tools.calls("sacct")[-1])[0].split(",")
-        expected = write_history(tools.folder, jobs, start, fields)
-        figures, seconds, mib = run_report(program, env, start)
-    assert figures["jobs"]["processed"] == jobs, figures["jobs"]
-    assert math.isclose(figures["cost"], expected), (figures["cost"], expected)
-    with (folder / "out" / "jobs.csv").open("rb") as file:
-        digest = hashlib.sha256()
-        for line in file:  # a child's peak memory starts at this process's, so that must stay low
-            digest.update(line)
-    return seconds, mib, digest.digest()
+def digests(path):
+    """Of the file, and of its rows in any order. A child's peak memory starts at this process's."""
+    whole, rows = hashlib.sha256(), 0
+    with path.open("rb") as file:
+        for line in file:
+            whole.update(line)
+            rows += int(hashlib.sha256(line).hexdigest(), 16)
+    return whole.digest(), rows
 
 
 def main(jobs=1_000_000):
-    start = (int(time.time()) // 86400 - DAYS) * 86400
-    own, files = {}, set()
+    start = (int(time.time()) // 86400 - DAYS - 1) * 86400
     print(f"cost over {jobs:,} jobs")
-    with both_releases() as releases:
-        for release, env in releases.items():
-            with tempfile.TemporaryDirectory() as folder:
-                (own[release], of_sacct), mib, file = measure(Path(folder), env, jobs, start)
-            files.add(file)
-            print(
-                f"  {release}: {own[release]:.1f} s of CPU and {mib:.0f} MiB;"
-                f" the stand-in sacct took {of_sacct:.1f} s more",
-                flush=True,
-            )
-    ratio = own["today"] / own[RELEASE]
-    print(f"  CPU against {RELEASE}: {ratio:.2f} (targets: {TARGET_RATIO}, {TARGET_MIB} MiB)")
-    assert len(files) == 1, "jobs.csv differs"
+    with (
+        tempfile.TemporaryDirectory() as name,
+        both_releases(RELEASE) as envs,
+        MockAzure() as azure,
+    ):
+        folder = Path(name)
+        program, tools = Program(folder), Replay(folder / "bin")
+        tools.script("sacct", SACCT.format(folder=tools.folder))
+        tools.script("squeue", SQUEUE, when="JobID")
+        for tool in ("scontrol", "sacctmgr"):
+            tools.add(tool, "ClusterName = c\nPrivateData = none\nSLURM_VERSION = 24.11.7\n")
+        azure.rows = [row(vm, rate) for vm, (_, rate) in RATES.items()]
+        cluster = {"name": "c", "scheduler": "slurm", "commands": tools.commands}
+        cluster["azure"] = {"prices_url": azure.prices_url}
+
+        def measure(title, env, state):
+            program.configure(cluster, state_dir=str(folder / state))
+            figures, (own, of_sacct), mib = run_report(program, env, start)
+            assert figures["jobs"]["processed"] == jobs, figures["jobs"]
+            assert math.isclose(figures["cost"], expected), (figures["cost"], expected)
+            more = f"the stand-in sacct took {of_sacct:.1f} s more"
+            print(f"  {title}: {own:.1f} s of CPU and {mib:.0f} MiB; {more}", flush=True)
+            return own, *digests(folder / "out" / "jobs.csv")
+
+        program.configure(cluster, state_dir=str(folder / "old"))
+        run_report(program, envs[RELEASE], start)  # with no jobs yet, to learn its fields
+        fields = re.findall(r"JobID,\S+", tools.calls("sacct")[-1])[0].split(",")
+        expected = write_history(tools.folder, jobs, start, fields)
+        before, old_file, old_rows = measure("0.2.0", envs[RELEASE], "old")
+        by_sacct, file, _ = measure("from sacct", envs["today"], "new")
+        with ProcessPoolExecutor(1) as process:
+            history = (tools.folder, fields, start, azure.prices_url)
+            process.submit(fill_ledger, folder / "full", *history).result()
+        by_ledger, _, rows = measure("from the ledger", envs["today"], "full")
+    print(f"  against 0.2.0: {by_sacct / before:.2f} and {by_ledger / before:.2f}", end=" ")
+    print("(targets: 1, a third, and 150 MiB)")
+    assert (file, rows) == (old_file, old_rows), "jobs.csv differs"
 
 
 if __name__ == "__main__":
