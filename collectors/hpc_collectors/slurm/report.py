@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from functools import lru_cache, partial
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from typing import IO, Any
 
 from hpc_collectors import streams
@@ -24,7 +24,7 @@ DEFAULT_FIELDS = (
 )
 
 _TIME_FIELDS = ("submit", "eligible", "start", "end")  # these come as epoch seconds
-_SECONDS = [f"{second:02}" for second in range(60)]
+_MINUTES_AND_SECONDS = [f"{second // 60:02}:{second % 60:02}" for second in range(3600)]
 # A job's row has these only if its steps are asked for too.
 _SUMS_OF_STEPS = {"totalcpu", "usercpu", "systemcpu", "consumedenergy", "consumedenergyraw"}
 _RUNAWAY_AFTER_SECONDS = 60  # a younger job may have started since squeue answered
@@ -51,7 +51,7 @@ def runs_between(
     active = _Active(slurm, problems) if with_squeue else None
     own = [name.lower() for name in report_row.FIELDS]
     extra = [name for name in dict.fromkeys(fields) if name not in own]
-    places = [(own + extra).index(name) for name in fields]
+    chosen = itemgetter(0, *((own + extra).index(name) for name in fields))  # always a tuple
     time_places = {(own + extra).index(name) for name in fields if name in _TIME_FIELDS}
     table = Table([*report_row.FIELDS, *extra])
     options = ["-a", "-D", "--local", "--noconvert", *table.sacct_options()]
@@ -69,7 +69,7 @@ def runs_between(
         given, carried = carried, set()
         with spool.file:
             for job, row in _jobs(table, spool.file, problems):
-                is_new = (run := job.run) not in given
+                is_new = (job.started or position) >= position or job.run not in given
                 spool.new_rows += is_new  # the others are in any window
                 any_read = True
                 if active and job.started and not job.ended:
@@ -82,24 +82,26 @@ def runs_between(
                     lasts = job.ended is None or job.ended > position or job.started >= position
                     wanted = lasts and is_new
                     if job.ended is None or job.ended > stop:
-                        carried.add(run)
+                        carried.add(job.run)
                 if wanted:
                     for place in time_places:
-                        if row[place].isdecimal():
-                            row[place] = utc(int(row[place]))
-                    yield job, [row[place] for place in places]
+                        if (text := row[place]).isdecimal():
+                            row[place] = utc(int(text))
+                    yield job, list(chosen(row)[1:])
         on_progress(stop)
     if problems.skipped.total() > skipped_before and not any_read:  # else it would pass for free
         raise CollectionError(f"sacct: no record could be read: {problems.first_problem}")
 
 
 def utc(moment: int | None) -> str:
-    return "Unknown" if moment is None else _utc_minute(moment // 60) + _SECONDS[moment % 60]
+    if moment is None:
+        return "Unknown"
+    return _utc_hour(moment // 3600) + _MINUTES_AND_SECONDS[moment % 3600]
 
 
-@lru_cache(maxsize=16384)
-def _utc_minute(minute: int) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:", time.gmtime(minute * 60))
+@lru_cache(maxsize=4096)
+def _utc_hour(hour: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:", time.gmtime(hour * 3600))
 
 
 class _Active:

@@ -155,7 +155,9 @@ class Tariff:
                 cost += self._of_one_vm(part, timeline, start, end) * _vms(part, rule)
                 start = end
         if start < stop:
-            cost += self._of_one_vm(part, timeline, start, stop) * _vms(part, self.azure.share)
+            cost += self._of_one_vm(part, timeline, start, stop) * _vms(
+                part, self.rates.config.share
+            )
         return cost
 
     def _of_one_vm(self, part: Part, timeline: Timeline, start: float, stop: float) -> float:

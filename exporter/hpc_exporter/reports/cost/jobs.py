@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 from hpc_collectors.azure.prices import Price
@@ -55,6 +55,7 @@ class JobsFile:
         its neighbours.
         """
         tariff, counts = self._tariff, self._counts
+        timeline_of = cache(tariff.rates.known)
 
         @lru_cache(maxsize=1024)
         def price_text(vm: Vm, price: Price) -> str:
@@ -76,7 +77,7 @@ class JobsFile:
                 continue
             whole, backdated = 0.0, False
             for vm, cost in bill.amounts:
-                charge = tariff.rates.known(vm).charge(row.start, row.stop)
+                charge = timeline_of(vm).charge(row.start, row.stop)
                 yield f"{row.cells}{price_text(vm, charge.price)},{cost!r}\r\n"
                 self._by_vm[vm].add(cost)
                 whole, backdated = whole + cost, backdated or charge.backdated

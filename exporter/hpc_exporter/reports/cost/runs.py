@@ -7,6 +7,8 @@ from functools import cached_property
 from operator import attrgetter
 from typing import cast
 
+from msgspec.structs import replace
+
 from hpc_collectors.errors import CollectionError, NotApplicable
 from hpc_collectors.records import Job, Listing, Node, Selection
 from hpc_collectors.slurm import report, site
@@ -133,10 +135,9 @@ class RunsWithCells:
                 view.on_progress((moment - start) / (end - start))
 
         fields, problems = self.fields, self._problems
-        for run in report.runs_between(self._slurm, span, fields, problems, active, advance):
-            if lacks_memory:  # as in any other record of a job: sacct then shows the node's
-                run[0].memory = None
-            yield run
+        runs = report.runs_between(self._slurm, span, fields, problems, active, advance)
+        # As in any other record of a job: sacct then shows the memory of the whole node.
+        return ((replace(job, memory=None), cells) for job, cells in runs) if lacks_memory else runs
 
     @cached_property
     def _settings(self) -> dict[str, str]:
