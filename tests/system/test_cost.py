@@ -12,6 +12,7 @@ from pytest import approx
 
 from tests.support.azure import PASSWORD, MockAzure, Vm, comment, read_csv, row, usage
 from tests.support.program import eventually
+from tests.support.scrape import Scrape
 from tests.support.terminal import Terminal
 from tests.system.slurm_lab import SPARE_NODE, on_one_release
 
@@ -272,6 +273,9 @@ def test_the_ledger_and_sacct_give_the_same_report(site):
     assert compare() == runs("CANCELLED")
 
     rows = site.rows()
+    counted = Scrape(site.program.run("once").stdout)
+    cost = counted.total("hpc_azure_cost_total", region=site.vm.region)
+    assert cost == approx(sum(float(row["cost"]) for row in rows))
     site.configure({"sacct": "false"}, share="largest")
     assert "jobs that have not ended are missing" in site.report(code=1).stderr
     assert site.rows() == rows

@@ -52,14 +52,12 @@ class CostCounter:
         started = self._surveyed.started.values()
         tariff = self._tariff(job.started or 0 for job, _ in started)
         known_tabs, tabs = self._charges.tabs(self._db), []
-        for job, placed in started:
-            tab = known_tabs.get((job.raw_id, job.started or 0))
+        for listed, placed in started:
+            job, tab = listed, known_tabs.get((listed.raw_id, listed.started or 0))
             if tab is None:  # it is new, or the listing is older than the end of its run
-                finished = runs.with_raw_id(self._db, self._cluster.name, job.raw_id)
-                *_, job = with_unfinished(finished, [job])
-                if job.ended is not None:
+                if (rest := self._unfinished(listed)) is None:
                     continue
-                tab = self._charges.tab(self._db, job.raw_id, *billed_span(job))
+                job, tab = rest, self._charges.tab(self._db, rest.raw_id, *billed_span(rest))
             if isinstance(placed, Placement) and is_accruing(job, placed):
                 tab = self._accrue(tariff, job, placed, tab)
             if tab.currency:  # it must last while the job is listed, even if that is suspended
@@ -98,6 +96,11 @@ class CostCounter:
         totals.add(db, name, self._added, self._now)
         runs.save_bills(db, name, self._bills)
         self._rates.settle(db, StoredPrices(name, self._config.currency), self._now)
+
+    def _unfinished(self, listed: Job) -> Job | None:
+        """What the stored runs leave of a listed job: all, none, or its time since a resize."""
+        finished = runs.with_raw_id(self._db, self._cluster.name, listed.raw_id)
+        return next((job for job in with_unfinished(finished, [listed]) if not job.ended), None)
 
     def _accrue(self, tariff: Tariff, job: Job, placed: Placement, tab: Tab) -> Tab:
         """A running job's charge, for as long as its neighbours are known."""

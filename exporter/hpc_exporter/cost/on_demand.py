@@ -1,6 +1,5 @@
 """A command's tariff: what the ledger has settled, and list prices as their VMs turn up."""
 
-import logging
 from collections.abc import Callable, Sequence
 from functools import cached_property
 
@@ -16,8 +15,6 @@ from hpc_exporter.cost.tariff import Tariff, stored_tariff
 from hpc_exporter.ledger.prices import Sighting
 from hpc_exporter.ledger.store import Ledger, LedgerError
 
-log = logging.getLogger(__name__)
-
 _MOST_PAUSES, _LONGEST_PAUSE = 3, 300  # for one VM size
 
 
@@ -25,6 +22,7 @@ class OnDemand:
     def __init__(self, cluster: ClusterConfig, ledger: Ledger | None) -> None:
         self.cluster = cluster
         self.failures: list[str] = []  # the VM sizes that Azure could not be asked for so far
+        self.ledger_problem = ""  # why earlier prices are unknown
         self.pause: Callable[[Throttled], None] | None = None  # sits out a 429; a command may
         self._ledger = ledger
         self._has_news = self._has_given_up = False
@@ -39,7 +37,7 @@ class OnDemand:
                     self._list.load(db)
                     return stored_tariff(db, cluster, self._list_prices)
         except LedgerError as error:
-            log.warning("earlier prices are unknown, so today's are used: %s", error)
+            self.ledger_problem = str(error)
         return Tariff(cluster, Rates(cluster.azure or Azure(), {}, self._list_prices))
 
     def save(self) -> None:

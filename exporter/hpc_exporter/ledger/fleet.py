@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Annotated, NamedTuple
 
 import msgspec
@@ -46,9 +47,10 @@ class Fleet(NamedTuple):
     def sizes(self, db: Database) -> dict[str, list[SizePeriod]]:
         query, found = "SELECT node, CAST(sizes AS BLOB) FROM node_sizes WHERE cluster = ?", {}
         for node, sizes in intact_rows(db, tuple[str, bytes], query, *self):
-            try:
-                found[node] = _decode_sizes(sizes)
-            except (ValueError, msgspec.DecodeError):  # the node's next job shows its size again
+            with suppress(ValueError, msgspec.DecodeError):
+                if (history := _decode_sizes(sizes)) and all(p.host.cpus > 0 for p in history):
+                    found[node] = history
+            if node not in found:  # its next job shows its size again
                 warn_of_damage(f"the sizes of {node}")
         return found
 

@@ -167,6 +167,8 @@ class View:
         for name, why in self.now.not_applicable.items() if self.scheduler else ():
             if not any(why in missing.text for missing in self._lacks):
                 self.lacks("off", f"{name} is off: {why}")
+        if self.prices.ledger_problem:
+            self.lacks("no_ledger", f"the ledger is not used: {self.prices.ledger_problem}")
         for failure in self.prices.failures:
             self.lacks("unpriced", f"no current price for {failure}", is_failure=True)
         return list(self._lacks)

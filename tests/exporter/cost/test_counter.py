@@ -257,6 +257,14 @@ def test_a_damaged_row_costs_only_itself(tmp_path, table, columns, lost):
         assert site.step(T + 2 * HOUR, pair(2 * HOUR)) == approx(112 - lost), column
 
 
+def test_a_stored_size_of_no_cpus_stalls_nothing(site):
+    site.step(T + HOUR, [running(HOUR, hosts=("c1-htc-1",), admin_comment=comment(F2_SPOT))])
+    assert site.rows("node_sizes") == 1
+    site.sql("UPDATE node_sizes SET sizes = replace(sizes, '],2,', '],0,')")
+    on_two = {"hosts": ("c1-htc-1", "b"), "admin_comment": comment(name="b"), "cpus": 4}
+    assert site.step(T + 2 * HOUR, [running(HOUR, T + HOUR, "2", **on_two)]) == 12
+
+
 def test_a_runs_bill_outlives_the_config_that_sized_it(site):
     def sized(cpus):
         return at_rate(6, partitions={"htc": PartitionVm(region=F2.region, sku=F2.sku, cpus=cpus)})
