@@ -45,7 +45,7 @@ def freeze():
     time.strftime = lambda form, at=None: strftime(form, at or localtime(_now))
     from hpc_exporter.demo import world  # release 0.2.0's demo kept its short jobs as long as any
 
-    world.SHORT_HISTORY_SECONDS = world.HISTORY_SECONDS
+    world.SHORT_JOBS_KEPT = world.HISTORY_SECONDS
 
 
 def set_clock(moment):

@@ -328,6 +328,7 @@ def test_every_run_of_a_rescheduled_job_in_a_new_environment(scheduler, lab):
         return runs
 
     eventually(lambda: runs_are("requeued", "running"), 60, 0.5)
+    assert len(GridEngine(ProcessTools(60)).runs_of(number)) == 2
     (lab.folder / "out" / "again").touch()
     first, last = eventually(lambda: runs_are("requeued", "failed"), 60, 0.5)
     assert (first.ending.exit_code, first.ending.failure_code) == (99, 25)

@@ -16,6 +16,7 @@ FINAL = ("Terminated", "Error")
 RUNNING = "('Running')"
 AS_NOBODY = {tool: ["runuser", "-u", "nobody", "--", tool] for tool in Oar.tool_names}
 PSQL = ("psql", "-Xq", "-v", "ON_ERROR_STOP=1", "-h", "127.0.0.1", "-p", "15432", "-U", "oar")
+EXTRA = "FROM resources WHERE host = 'extra'"
 BUSY = "SELECT resource_id FROM assigned_resources WHERE assigned_resource_index = 'CURRENT'"
 
 
@@ -200,8 +201,10 @@ def test_a_node_that_fails_under_a_job_and_is_then_taken_out(oar, lab, program_a
         wait_for(lab, f"job_id = {lost}", FINAL)
     (run,) = oar.runs_of(lost)
     assert (run.state, run.ending.failed_node) == ("node_fail", "extra")
-    lab.run("oarnodesetting", "-h", "extra", "-s", "Dead", user="root")
-    lab.run("oarnodesetting", "-h", "extra", "-s", "Alive", user="root")
+    for state in ("Dead", "Alive"):
+        time.sleep(1)  # the log has whole seconds
+        lab.run("oarnodesetting", "-h", "extra", "-s", state, user="root")
+        eventually(lambda state=state: lab.sql(f"SELECT DISTINCT state {EXTRA}") == [(state,)])
     logged = lab.sql("""SELECT max(date_start) AS start, min(date_stop) AS stop, value
         FROM resource_logs JOIN resources USING (resource_id)
         WHERE host = 'extra' AND attribute = 'state' AND value <> 'Alive' GROUP BY value""")

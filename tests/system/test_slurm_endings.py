@@ -16,7 +16,7 @@ from hpc_collectors.slurm.scheduler import Slurm
 from tests.support.program import eventually
 from tests.system.slurm_lab import SPARE_NODE, SlurmLab
 
-IDLE = "sleep 600"
+IDLE = "exec sleep 600"
 HOG = "/usr/bin/python3 -c 'import time; x = b\"x\" * (120 << 20); time.sleep(60)'"
 AWKWARD = "a|b \"c\" 'd' é\n~x~,%%"
 PARTS = ("queue", "history")

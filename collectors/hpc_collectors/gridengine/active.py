@@ -44,9 +44,10 @@ def list_started(client: Client, site: Site) -> Occupancy:
     return found
 
 
-def list_one(client: Client, site: Site, number: str, details: Details) -> list[Job]:
+def list_one(client: Client, site: Site, number: str, details: Details) -> Occupancy:
     """qstat cannot list one job, so this lists its owner's."""
-    jobs = _list(client, site, ["-s", "prs", "-u", details.owner], number).jobs.checked().records
+    found = _list(client, site, ["-s", "prs", "-u", details.owner], number)
+    jobs = found.jobs.checked().records
     _mark_admin_holds(client, jobs, details.owner)
     for job in jobs:
         job.reservation = details.reservation
@@ -57,7 +58,7 @@ def list_one(client: Client, site: Site, number: str, details: Details) -> list[
             job.reason_text = details.errors[0]
         elif _has_a_peak(job, site):
             job.memory_used = _peak(job, site, details)
-    return jobs
+    return found
 
 
 def usage(client: Client, site: Site, jobs: Sequence[Job], age: float) -> Listing[Usage]:

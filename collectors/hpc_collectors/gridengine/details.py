@@ -15,7 +15,7 @@ from hpc_collectors.gridengine.client import Client
 
 _WANTED = re.compile(
     rb"<(JB_job_number|JB_owner|JB_ar|JB_submission_time|JB_execution_time|JAT_task_number"
-    rb"|JAT_job_restarted|UA_name|UA_value|QIM_message|MES_message)>([^<]*)"
+    rb"|UA_name|UA_value|QIM_message|MES_message)>([^<]*)"
     rb"|<(/?JAT_scaled_usage_list|SME_global_message_list|/detailed_job_info|/unknown_jobs)>"
 )
 _JOBS_PER_CALL = 200
@@ -27,7 +27,6 @@ class Details:
     submitted: int | None = None
     not_before: int | None = None
     reservation: str = ""
-    has_run_before: bool = False
     # By task number, which is 1 for a job that is no array; then by Grid Engine's name for it.
     usage: dict[str, dict[str, float]] = field(default_factory=dict)
     errors: list[str] = field(default_factory=list)
@@ -80,8 +79,6 @@ def _note(job: Details, tag: str, text: str) -> None:
         job.owner = text
     elif tag == "JB_ar":
         job.reservation = "" if text == "0" else text
-    elif tag == "JAT_job_restarted":
-        job.has_run_before |= text != "0"
     elif tag == "QIM_message":
         job.errors.append(text)
     elif tag == "MES_message":

@@ -28,7 +28,7 @@ _READ_BYTES = 8 << 20
 _PACKED_READ_BYTES = 1 << 20
 _GZIP = 16 + zlib.MAX_WBITS
 _ATTEMPTS = 3
-_FIRST_JOBS = 100  # the first job to end is seldom job 1, which may run long or leave no record
+_FIRST_JOBS = 5  # job 1 itself may run long, or leave no record
 
 
 class _Bookmark(NamedTuple):

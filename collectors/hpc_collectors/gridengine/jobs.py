@@ -48,6 +48,7 @@ class Occupancy:
     jobs: Listing[Job] = field(default_factory=Listing)
     instances: list[Instance] = field(default_factory=list)
     seats: list[Seat] = field(default_factory=list)
+    has_reruns: bool = False  # some job has run before
 
 
 class _Options(NamedTuple):
@@ -90,6 +91,7 @@ def parse_jobs(chunks: Iterable[bytes], site: Site, now: int, only: str = "") ->
             problem = f"it has no {error}" if isinstance(error, KeyError) else error
             found.jobs.skip("malformed", f"job {fields.get('JB_job_number', '?')}: {problem}")
             continue
+        found.has_reruns |= "R" in fields["state"]
         first = started.setdefault(job.id, job) if instance else job
         if first is job:
             found.jobs.add(job)
@@ -212,5 +214,5 @@ def _fill_in(job: Job, options: _Options, site: Site) -> None:
 def _is_measured(job: Job, environment: str, site: Site) -> bool:
     if site.reports_reserved_use("SHARETREE"):
         return False
-    known = site.environments.get(environment)
+    known = site.environment(environment)
     return job.nodes == 1 or bool(known and known.sees_tasks)

@@ -10,12 +10,14 @@ from hpc_collectors.gridengine import active, values
 from hpc_collectors.gridengine.client import Client
 from hpc_collectors.gridengine.details import read_details
 from hpc_collectors.gridengine.history import History
+from hpc_collectors.gridengine.jobs import Occupancy
 from hpc_collectors.gridengine.site import Site
 from hpc_collectors.records import Job
 
 _JOB_ID = re.compile(r"([1-9]\d{0,17})(?:\.(\d{1,10}(?:-\d{1,10}(?::[1-9]\d{0,9})?)?))?", re.ASCII)
 _DAY = 86400
 _SEARCHED_DAYS = 35
+_RESCHEDULE_SECONDS = 600
 _SEARCHED_SECONDS = (3600, _DAY, 7 * _DAY, _SEARCHED_DAYS * _DAY)
 _RECORD_DELAY_SECONDS = 120  # qmaster writes its accounts every 15 s by default
 
@@ -40,8 +42,9 @@ class Lookup:
             self._number, self._every_run = number, every_run
             self._started, self._ended, self._read_to = {}, {}, 0
         details = read_details(self._client, [number]).get(number)
-        queued = active.list_one(self._client, site, number, details) if details else []
-        if not queued or queued[0].array_id or (every_run and details and details.has_run_before):
+        listed = active.list_one(self._client, site, number, details) if details else Occupancy()
+        queued = listed.jobs.records
+        if not queued or queued[0].array_id or (every_run and listed.has_reruns):
             self._read_ended(site, details.submitted if details else None)
         jobs = self._with_ended(queued)
         if every_run:
@@ -62,16 +65,25 @@ class Lookup:
         def since(start: int) -> list[Job]:
             return self._history.between(start, now, site, int(self._number)).records
 
+        def since_submission(moment: int) -> list[Job]:
+            """Each rescheduling resets the job's submit time, to just after the run before."""
+            while True:
+                runs = since(moment - _RESCHEDULE_SECONDS)
+                earliest = min((job.submitted or moment for job in runs), default=moment)
+                if earliest >= moment:
+                    return runs
+                moment = earliest
+
         try:
             if self._read_to:
                 runs = since(self._read_to - _SEARCHED_SECONDS[0])
             elif submitted:
-                runs = since(submitted)
+                runs = since_submission(submitted)
             else:
                 runs = next(filter(None, (since(now - span) for span in _SEARCHED_SECONDS)), [])
                 # An array has earlier tasks, and a parallel job may have.
                 if runs and (runs[-1].array_id or runs[-1].cpu_used is None or self._every_run):
-                    runs = since(runs[-1].submitted or runs[-1].ended or now)
+                    runs = since_submission(runs[-1].submitted or runs[-1].ended or now)
         except NotApplicable:
             return
         self._read_to = now

@@ -199,14 +199,8 @@ class Pbs(Scheduler):
         return None
 
     def hidden_jobs(self, part: Part) -> HiddenJobs | None:
-        if not (setting := self.privacy_setting()):
-            return None
-        user = self.tools.runs_as("qstat")
-        hosts = _hosts_with_rights(self._server(), user) if user else []
-        # PBS goes by the name that it finds for this machine, which may be another than ours.
-        if any(map(_is_this_host, hosts)) or self._sightings.several_users():
-            return None
-        return hidden_by(setting, user, is_certain=bool(user) and not hosts)
+        hidden = self._hidden_by_settings()
+        return hidden if hidden and not self._sightings.several_users() else None
 
     def privacy_setting(self) -> str | None:
         is_open = self._nqstat or is_true(self._server(), "query_other_jobs")
@@ -251,10 +245,9 @@ class Pbs(Scheduler):
             advice.append(_NO_HISTORY)
         with suppress(CollectionError):  # the queue collector reports that
             jobs = self._client.jobs(wanted=is_active).records
-            self._sightings.note(jobs)
             advice += check_zone(self._client, jobs, self.settings.timezone, int(time.time()))
             advice += self._gpu_advice(jobs)
-        return [_HIDDEN_JOBS, *advice] if self.hidden_jobs("queue") else advice
+        return [_HIDDEN_JOBS, *advice] if self._hidden_by_settings() else advice
 
     def gpu_use_advice(self) -> Advice | None:
         if self.settings.gpu_resource:
@@ -263,6 +256,16 @@ class Pbs(Scheduler):
             "PBS itself does not measure GPU use",
             f"if a hook records it, set `gpu_mean_attribute`; or {USE_PROMETHEUS}",
         )
+
+    def _hidden_by_settings(self) -> HiddenJobs | None:
+        if not (setting := self.privacy_setting()):
+            return None
+        user = self.tools.runs_as("qstat")
+        hosts = _hosts_with_rights(self._server(), user) if user else []
+        # PBS goes by the name that it finds for this machine, which may be another than ours.
+        if any(map(_is_this_host, hosts)):
+            return None
+        return hidden_by(setting, user, is_certain=bool(user) and not hosts)
 
     def _server(self) -> Attributes:
         return dict(self._client.server_settings.fresh(SETTINGS_HOLD_SECONDS))

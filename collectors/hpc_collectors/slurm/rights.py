@@ -60,25 +60,28 @@ class Rights:
         for part, (tool, file) in _SOURCES.items():
             with suppress(CollectionError):  # the history collector reports a dead slurmdbd
                 found = site.privacy_advice(file, self._settings(part), self._tools.runs_as(tool))
-                if found and not self.sees_all(part):
+                if found and not self._has_rights(part):
                     advice.append(found)
         return advice
 
     def sees_all(self, part: Part) -> bool | None:
         """Whether PrivateData hides nothing from us; None if that cannot be told."""
+        has_rights = self._has_rights(part)
+        is_unknown = not (has_rights or self._tools.runs_as(_SOURCES[part][0]))
+        if is_unknown and self.sightings[part].several_users():
+            return None if has_rights is False else True  # a coordinator is shown several, not all
+        return has_rights
+
+    def _has_rights(self, part: Part) -> bool | None:
         user = self._tools.runs_as(_SOURCES[part][0])
         settings = self._inventory.settings.get()
         if site.is_privileged(settings, user):
             return True
-        has_levels = site.has_accounting(settings) or not settings  # slurmdbd keeps them
-        if user:
-            return has_levels and self._levels.get().get(user)
-        is_operator = None
-        if has_levels and not self._tools.runs_as("sacctmgr"):  # then it is run in the same way
-            is_operator = self._levels.get().get(_UNKNOWN)
-        if is_operator or not self.sightings[part].several_users():
-            return is_operator
-        return None if is_operator is False else True  # a coordinator is shown several, not all
+        if settings and not site.has_accounting(settings):  # then there are no operators
+            return False if user else None
+        if not user and self._tools.runs_as("sacctmgr"):  # it would answer for another account
+            return None
+        return self._levels.get().get(user or _UNKNOWN)
 
     def _settings(self, part: Part) -> Mapping[str, str]:
         if part == "queue":

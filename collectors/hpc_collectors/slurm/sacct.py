@@ -74,8 +74,7 @@ ENDED_STATES = "CD,F,CA,TO,OOM,NF,PR,DL,BF,RQ,RS"
 
 # Steps that left no figures may have taken this part of a run, and its use still counts as known.
 _NEGLIGIBLE = 0.05
-# A killed job's row is closed at once, and those of its steps only when they have died.
-_KILL_SECONDS = 300
+_DYING_SECONDS = 120  # KillWait is 30 by default
 
 
 def parse_ended(
@@ -109,12 +108,8 @@ def parse_runs(table: Table, chunks: Iterable[bytes], listing: Listing[Any]) -> 
                 run.steps.append(_step(step_name, row))
                 if run.job.gpus and (peak := parse_gpu_figures(row.usage)):
                     run.gpu_peaks[step_name] = peak
-                if (end := run.job.ending) and run.steps[-1].ended:
-                    if row.state not in ("COMPLETED", "RESIZING"):
-                        ending.note_step(end, step_name, row.state, row.exit_code, highest_code)
-                    # Without an extern step, the job's own row leaves out its script's energy.
-                    if step_name == "batch" and run.job.nodes == 1:
-                        end.energy = max(end.energy or 0, ending.energy(row.usage) or 0) or None
+                if run.job.ending:
+                    _add_to_ending(run.job, run.job.ending, step_name, row, highest_code)
         except ValueError as error:
             listing.skip("bad_value", f"job {row.job_id[:40]}: {error}")
     if run:
@@ -188,6 +183,17 @@ def _ending(row: Row, job: Job) -> Ending:
     return end
 
 
+def _add_to_ending(job: Job, end: Ending, step: str, row: Row, highest_code: str) -> None:
+    if row.state not in ("COMPLETED", "RESIZING"):
+        ending.note_step(end, step, row.state, row.exit_code, highest_code)
+        # Slurm closes a killed job's steps at once, and fills them in when they have died.
+        is_blank = row.exit_code == "0:0" and not row.usage and job.state != "node_fail"
+        job.provisional |= is_blank and (job.ended or 0) > time.time() - _DYING_SECONDS
+    # Without an extern step, the job's own row leaves out its script's energy.
+    if step == "batch" and job.nodes == 1:
+        end.energy = max(end.energy or 0, ending.energy(row.usage) or 0) or None
+
+
 def start_at_resize(job: Job) -> None:
     """The record after a resize repeats the start and the seconds of the one before it."""
     if job.started and job.submitted and job.started < job.submitted:
@@ -235,8 +241,6 @@ def _with_steps(run: Run) -> Run:
     job.tasks = most_tasks if most_tasks > 1 else None  # mpirun leaves no trace of its tasks
     if not job.ended:
         return run
-    if job.ended > time.time() - _KILL_SECONDS and not all(step.ended for step in steps):
-        job.provisional = True
     if has_gap(job.id, names) or lacks_figures(steps, job.elapsed):
         job.cpu_used = None
         return run

@@ -156,7 +156,7 @@ class SimulatedGridEngine(SimulatedTools):
                     at = max(start, now - HISTORY_SECONDS)
                     yield f"q:h:g:u:n:{at}:sge:0:{at}:{at}:{at}:\n"
                 elif end > now - HISTORY_SECONDS:
-                    ended = (job for job in self.world.ended(start, end - 1, now) if job.started)
+                    ended = self.world.ended(start, end - 1, now, only_started=True)
                     yield from map(self._record, sorted(ended, key=lambda job: job.ended or 0))
 
     def _record(self, job: Job) -> str:

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
+import msgspec
+
 from hpc_collectors.errors import CommandFailed
 from hpc_collectors.records import Job
 from hpc_collectors.tools import Command
@@ -55,7 +57,7 @@ class SimulatedOar(SimulatedTools):
         if span := re.search(r"stop_time BETWEEN (-?\d+) AND (\d+)", where):
             return self.world.ended(int(span[1]), int(span[2]), now)
         if since := re.search(r"stop_time >= (\d+)", where):
-            ended = self.world.ended(int(since[1]), now, now)
+            ended = self.world.ended(int(since[1]), now, now, only_started=True)
             return (job for job in ended if job.started and job.started < int(since[1]))
         if "min(stop_time)" in where:
             return [self.world.oldest(now)]
@@ -213,8 +215,10 @@ def _pretty(members: Iterable[tuple[int | str, dict[str, Any]]]) -> Iterator[str
     """As Perl's JSON module lays it out; no members is no output at all."""
     before = "{\n"
     for key, member in members:
-        text = json.dumps({key: member}, indent=3, separators=(",", " : "), ensure_ascii=False)
-        yield before + text[2:-2]
+        # json's own `indent` is ten times slower, and msgspec's encoder refuses stray bytes.
+        flat = json.dumps({key: member}, ensure_ascii=False).encode("utf-8", "surrogateescape")
+        text = msgspec.json.format(flat, indent=3).decode("utf-8", "surrogateescape")
+        yield before + text[2:-2].replace('": ', '" : ')
         before = ",\n"
     if before == ",\n":
         yield "\n}\n"

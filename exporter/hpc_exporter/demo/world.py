@@ -8,6 +8,7 @@ the others wait until they are cancelled.
 import random
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import starmap
 from typing import NamedTuple
 
 from hpc_collectors.records import Capacity, Job, Node, Outage
@@ -15,8 +16,9 @@ from hpc_collectors.records import Capacity, Job, Node, Outage
 SEATS_PER_NODE = 4
 MEMORY_PER_CPU = 4 << 30
 HISTORY_SECONDS = 63 * 86400  # enough for all of last month; older jobs have been purged
-# Jobs of under a day are nine in ten, and go sooner, so that a month's report takes seconds.
-SHORT_HISTORY_SECONDS = 2 * 86400
+# So that reports take seconds, a lane keeps only its last jobs, and the others of that day, unless
+# they ran for about a day or more.
+SHORT_JOBS_KEPT = 12
 QUEUES = ("batch", "long", "gpu", "short")
 
 _EPOCH = 1_735_689_600
@@ -60,6 +62,7 @@ class World:
         seats = [host for host in self.hosts if not host.fault for _ in range(SEATS_PER_NODE)]
         chance = random.Random(seed)
         self._lanes = []
+        self._seated = min(jobs, len(seats))
         for lane in range(jobs):
             period = 300 if lane < _QUICK_LANES else chance.choice(_PERIODS)
             host = seats[lane] if lane < len(seats) else None
@@ -89,18 +92,17 @@ class World:
                 for turn in range(self._turn(lane, since - 1), self._turn(lane, end) + 1):
                     yield self._job(lane, turn, now)
 
-    def ended(self, start: int, end: int, now: int) -> Iterator[Job]:
+    def ended(self, start: int, end: int, now: int, only_started: bool = False) -> Iterator[Job]:
         end = min(end, now)
-        for lane in range(len(self._lanes)):
+        for lane in range(self._seated if only_started else len(self._lanes)):
             since = max(start, self._kept_since(lane, now))
             for turn in range(self._turn(lane, since - 1), self._turn(lane, end)):
                 yield self._ended_job(lane, turn)
 
     def oldest(self, now: int) -> Job:
         """The first to have ended, of the jobs that ran and are still kept."""
-        since = now - HISTORY_SECONDS
-        kept = self.ended(since, since + max(_PERIODS), now)
-        return min((job for job in kept if job.started), key=lambda job: job.ended or 0)
+        turns = {n: self._turn(n, self._kept_since(n, now)) for n in range(self._seated)}
+        return min(starmap(self._ended_job, turns.items()), key=lambda job: job.ended or 0)
 
     def find(self, number: int, now: int) -> Job | None:
         turn, lane = divmod(number, len(self._lanes))
@@ -152,8 +154,11 @@ class World:
         return (moment - _EPOCH - offset) // period
 
     def _kept_since(self, lane: int, now: int) -> int:
-        is_short = self._lanes[lane].period < _DAY
-        return max(now - HISTORY_SECONDS, (now - now % _DAY - SHORT_HISTORY_SECONDS) * is_short)
+        period, _, host = self._lanes[lane]
+        if host and period >= _DAY:
+            return now - HISTORY_SECONDS
+        span = SHORT_JOBS_KEPT * min(period, 6 * _HOUR if host else 2 * _HOUR)
+        return max(now - HISTORY_SECONDS, (now - span) // _DAY * _DAY)
 
     def _job(self, lane: int, turn: int, now: int) -> Job:
         has_ended = turn < self._turn(lane, now)

@@ -118,3 +118,9 @@ def test_late_records_and_wrong_clocks_do_not_mislead_the_search(lab, bytes_read
 def test_a_late_record_comes_with_the_window_in_which_it_was_written(lab):
     lab.accounting.write_text("".join([*LINES[:900], record(9999, FIRST)]))
     assert numbers(lab.scheduler(), 899, 901) == [899, 900, 9999]
+
+
+def test_a_file_that_was_emptied_begins_at_its_first_record(lab):
+    write(lab.accounting, 20, 30)
+    kept = lab.scheduler().history_kept()
+    assert kept == pytest.approx(time.time() - FIRST - 20 * STEP, abs=100)

@@ -101,8 +101,7 @@ def test_no_qstat(tmp_path):
 def test_advice(pbs, replay, file, word):
     assert pbs.advice() == []
     replay.add("qstat", ERRORS / file, when="-Bf")
-    replay.add("qstat", when="-fw -t")
-    (advice,) = Pbs(replay.tools()).advice()
+    (advice,) = pbs.advice()
     assert word in advice.cure
 
 

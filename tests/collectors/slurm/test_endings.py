@@ -98,8 +98,8 @@ def test_history_is_read_while_the_controller_is_down():
 
 
 @pytest.mark.parametrize(("ago", "is_provisional"), [(10, True), (1000, False)])
-def test_a_step_that_never_ends_is_waited_for_only_so_long(ago, is_provisional):
-    slurm = cluster(row(ago=ago), row("7.batch", ago=ago, End="Unknown", State="RUNNING"))
+def test_a_step_that_never_reports_is_waited_for_only_so_long(ago, is_provisional):
+    slurm = cluster(*(row(name, ago=ago, State="CANCELLED") for name in ("7", "7.batch")))
     assert history(slurm)[0].provisional == is_provisional
 
 
