@@ -57,7 +57,12 @@ def test_once_catches_up_and_both_ways_give_the_same_runs(exporter, lab, tmp_pat
     for selection, count in ((Selection(), 4), (Selection(users=frozenset(["alice"])), 3)):
         from_sacct, gaps = runs(tmp_path, [*AS_BOB, str(lab.bin / "sacct")], selection)
         assert (len(from_sacct), gaps) == (count, [])
-        assert runs(exporter.state, ["false"], selection)[0] == from_sacct
+        stored = runs(exporter.state, ["false"], selection)[0]
+        assert all(os.path.exists(job.ending.output_path) for job in stored)
+        if lab.release == "22.05":  # whose sacct lacks what the controller told the daemon
+            for job in stored:
+                job.ending.output_path = ""
+        assert stored == from_sacct
     (gap,) = runs(tmp_path, ["false"], Selection())[1]
     assert gap.end - gap.start >= 2 * 86400
 
