@@ -16,8 +16,7 @@ from hpc_collectors.records import Capacity, Job, Node, Outage
 SEATS_PER_NODE = 4
 MEMORY_PER_CPU = 4 << 30
 HISTORY_SECONDS = 63 * 86400  # enough for all of last month; older jobs have been purged
-# So that reports take seconds, a lane keeps only its last jobs, and the others of that day, unless
-# they ran for about a day or more.
+# So that reports take seconds, a lane keeps only its last jobs, unless they ran for a day or so.
 SHORT_JOBS_KEPT = 12
 QUEUES = ("batch", "long", "gpu", "short")
 
@@ -158,7 +157,8 @@ class World:
         if host and period >= _DAY:
             return now - HISTORY_SECONDS
         span = SHORT_JOBS_KEPT * min(period, 6 * _HOUR if host else 2 * _HOUR)
-        return max(now - HISTORY_SECONDS, (now - span) // _DAY * _DAY)
+        purged_every = min(_DAY, 3 * span)  # seldom, so that two commands see the same past
+        return max(now - HISTORY_SECONDS, (now - span) // purged_every * purged_every)
 
     def _job(self, lane: int, turn: int, now: int) -> Job:
         has_ended = turn < self._turn(lane, now)
