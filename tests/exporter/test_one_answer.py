@@ -14,9 +14,8 @@ import pytest
 from pytest import approx
 
 from hpc_collectors.records import WAITING_STATES
-from tests.released import frozen
 from tests.released.golden import words_of
-from tests.support import cranked
+from tests.support import cranked, frozen
 from tests.support.scrape import Scrape
 
 SEEDS = (1, 2)
@@ -59,8 +58,8 @@ class Site:
 
 @pytest.fixture(scope="module")
 def call():
-    with frozen.new_process() as process:
-        process.submit(cranked.shorten_the_past).result()
+    # For Azure's cost a daemon first reads the whole month, so the demo's past is cut short.
+    with frozen.new_process(HISTORY_SECONDS=96 * HOUR, SHORT_JOBS_KEPT=90) as process:
         yield lambda *call: process.submit(*call).result()
 
 

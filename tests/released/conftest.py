@@ -1,6 +1,6 @@
 import pytest
 
-from tests.released import frozen
+from tests.support import frozen
 
 pytest.register_assert_rewrite("tests.released.golden")
 

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.released import frozen
+from tests.support import frozen
 
 COMMON = "--config.file -l --log.level --logger --state-dir --demo --demo.jobs"
 REPORT = "--cluster --json"

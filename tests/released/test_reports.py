@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from tests.released import frozen
 from tests.released.golden import assert_golden, words_of
+from tests.support import cranked, frozen
 from tests.support.azure import F2, HB, MockAzure, usage
 
 DEMO = "--demo --demo.jobs 40"
@@ -127,6 +127,7 @@ def test_the_files_of_cost(run, tmp_path):
 
 
 def test_the_status_page(in_frozen_time, tmp_path):
-    words = words_of(in_frozen_time(frozen.serve, tmp_path, DEMO, "/"))
+    ((_, page),) = in_frozen_time(cranked.serve, tmp_path, DEMO, [cranked.Step(frozen.NOW)])
+    words = words_of(page)
     # Which collectors there are, and how long ago each ran, is no promise.
     assert_golden("status-page.txt", re.sub(r"(?m)^\w+ (ok .*ago|off\b.*)\n", "", words))

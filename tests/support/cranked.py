@@ -1,21 +1,24 @@
 """A real daemon whose timers are turned by hand, so that days pass in seconds.
 
-It runs in the process of `tests.released.frozen`.
+It runs in the process of `tests.support.frozen`.
 """
 
 import os
 import queue
+import re
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 from unittest.mock import patch
 
-from tests.released import frozen
+from tests.support import frozen
 from tests.support.program import free_port, http_get
+
+_BEHIND = re.compile(r"(?m)^hpc_history_unread_seconds\S* [1-9]")
 
 
 class Step(NamedTuple):
-    """The clock goes to `moment`, and every timer is due."""
+    """The clock goes to `moment`, and every timer is due until all history is read."""
 
     moment: int
     reloads: bool = False
@@ -49,16 +52,12 @@ class _Timers:
     stop = follow_clock
 
 
-def shorten_the_past():
-    """For Azure's cost, a daemon would first read the whole month."""
-    from hpc_exporter.demo import world
-
-    world.HISTORY_SECONDS, world.SHORT_HISTORY_SECONDS = 4 * 86400, 0
-
-
 def serve(folder, options, steps):
     """The metrics and the page after each step."""
     timers, address = _Timers(), f"127.0.0.1:{free_port()}"
+
+    def get(route):
+        return http_get(f"http://{address}/{route}")[1].decode()
 
     def crank():
         answers, timers.tasks = [], timers.kept.get()
@@ -71,9 +70,9 @@ def serve(folder, options, steps):
                     os.kill(os.getpid(), signal.SIGHUP)
                     timers.tasks = timers.kept.get(timeout=60)
                 timers.turn()
-                answers.append(
-                    [http_get(f"http://{address}/{r}")[1].decode() for r in ("metrics", "")]
-                )
+                while _BEHIND.search(metrics := get("metrics")):  # each turn reads for a time only
+                    timers.turn()
+                answers.append((metrics, get("")))
             return answers
         finally:
             os.kill(os.getpid(), signal.SIGTERM)

@@ -8,15 +8,12 @@ import io
 import multiprocessing
 import os
 import shlex
-import signal
 import threading
 import time
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stderr, redirect_stdout
 from typing import NamedTuple
 from unittest.mock import patch
-
-from tests.support.program import eventually, free_port, http_get
 
 NOW = 1_800_001_200  # 2027-01-15 08:20 UTC
 ZONE = "Asia/Tokyo"
@@ -30,11 +27,13 @@ class Done(NamedTuple):
     err: str
 
 
-def new_process():
-    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), initializer=freeze)
+def new_process(**demo):
+    """`demo` sets constants of its world. By default it keeps jobs as long as 0.2.0 did."""
+    context, demo = multiprocessing.get_context("spawn"), demo or {"SHORT_JOBS_KEPT": 10**9}
+    return ProcessPoolExecutor(1, context, initializer=freeze, initargs=[demo])
 
 
-def freeze():
+def freeze(demo):
     for name in ("COLUMNS", "FORCE_COLOR", "HPC_EXPORTER_SERVER"):
         os.environ.pop(name, None)
     os.environ |= {"TZ": ZONE, "no_proxy": "127.0.0.1"}
@@ -43,9 +42,9 @@ def freeze():
     time.time = lambda: _now
     time.localtime = lambda at=None: localtime(_now if at is None else at)
     time.strftime = lambda form, at=None: strftime(form, at or localtime(_now))
-    from hpc_exporter.demo import world  # release 0.2.0's demo kept its short jobs as long as any
+    from hpc_exporter.demo import world
 
-    world.SHORT_JOBS_KEPT = world.HISTORY_SECONDS
+    vars(world).update(demo)
 
 
 def set_clock(moment):
@@ -72,21 +71,3 @@ def run(folder, line, at=NOW):
         except SystemExit as stop:
             code = stop.code
     return Done(code, out.buffer.getvalue().decode(), err.buffer.getvalue().decode())
-
-
-def serve(folder, options, route):
-    """What a daemon answers once it is ready."""
-    address = f"127.0.0.1:{free_port()}"
-
-    def fetch():
-        try:
-            eventually(lambda: http_get(f"http://{address}/-/ready")[0] == 200, pause=0.05)
-            return http_get(f"http://{address}{route}")[1].decode()
-        finally:
-            os.kill(os.getpid(), signal.SIGTERM)
-
-    with ThreadPoolExecutor(1) as client:
-        page = client.submit(fetch)
-        done = run(folder, f"serve --web.listen-address {address} {options}")
-    assert done.code == 0, done.err
-    return page.result()
