@@ -123,25 +123,28 @@ def test_endings_are_those_that_the_jobs_were_given(scheduler, lab):
 
 
 def test_an_outage_is_recorded_from_what_the_daemon_sees(exporter, lab):
-    daemon = exporter.serve()
+    def stays():
+        return {stay[0].node: stay for stay in exporter.outages(since).outages}
+
     since = int(time.time())
+    exporter.serve()
     eventually(lambda: exporter.outages(since).watched)
-    assert exporter.outages(since).outages == []
-    lab.run("qmod", "-d", "*")
+    assert [(p.state, p.end) for p in stays()["ge-dead"]] == [("down", None)]
+    (calendar := lab.folder / "calendar").write_text("calendar_name off\nyear NONE\nweek off\n")
+    lab.run("qconf", "-Acal", calendar)
+    queues = [queue for queue in lab.run("qconf", "-sql").split() if queue != "old.q"]
     try:
+        lab.run("qconf", "-mattr", "queue", "calendar", "off", *queues)
         disabled = time.time()
-        hosts = daemon.scrape().total("hpc_nodes")
-        eventually(lambda: daemon.scrape().total("hpc_nodes", state="idle") == 0)
-        eventually(lambda: exporter.outages(since).outages, 15)
-        out = daemon.scrape().total("hpc_nodes", state="drained")
+        host = eventually(lambda: min(stays().keys() - {"ge-dead"}, default=None), 15)
     finally:
-        lab.run("qmod", "-e", "*")
-    enabled = time.time()
-    eventually(lambda: all(stay[-1].end for stay in exporter.outages(since).outages))
-    stays = exporter.outages(since).outages
-    assert 0 < len(stays) == out <= hosts
-    for (phase,) in stays:
-        assert (phase.start, phase.end) == pytest.approx((disabled, enabled), abs=5)
+        lab.run("qconf", "-mattr", "queue", "calendar", "NONE", *queues)
+        enabled = time.time()
+        lab.run("qconf", "-dcal", "off")
+    eventually(lambda: stays()[host][-1].end)
+    (phase,) = stays()[host]
+    assert phase.state == "maintenance"
+    assert (phase.start, phase.end) == pytest.approx((disabled, enabled), abs=5)
 
 
 def test_use_of_running_jobs(scheduler, lab):

@@ -63,9 +63,9 @@ def follow_sight(db: Database, cluster: str, read: Progress, sight: Sight) -> No
     read.forgotten = spans.joined(read.forgotten, too_late)
     read.refill = spans.within(read.refill + read.unchecked, remembered_from, _NEVER)
     read.unchecked = []
-    again = [] if hidden else read.hidden + spans.within(read.lost, remembered_from, _NEVER)
+    again = [] if hidden else read.hidden
     if remembered_from < read.remembered_from - _REACH_WAVERS_SECONDS:
-        again = again + spans.within(read.forgotten, remembered_from, read.read_to)
+        again = again + spans.within(read.forgotten + read.lost, remembered_from, read.read_to)
     read.reread, read.remembered_from = spans.joined(read.reread, again), remembered_from
     if hidden:
         read.hidden_why = hidden.why
@@ -80,30 +80,36 @@ def note_reading(
 ) -> None:
     """Marks a window as read, or as a gap."""
     new = spans.within(read.unread, *window)
+    lost = spans.within(read.lost, *window)
     if sight is None:
-        read.unchecked = spans.joined(read.unchecked, new)
+        read.unchecked = spans.joined(read.unchecked, new, lost)
     elif sight.hidden:
         # The right may have gone a little before we were told.
         unseen = spans.within([window], read.kept_from, read.read_to) if is_latest else new
         if has_new_runs and not (is_latest or new) and spans.within(read.hidden, *window):
             # It shows more than it did, whatever it says.
             read.reread = spans.joined(read.reread, spans.within(read.hidden, 0, window.start))
-        read.hidden = spans.joined(read.hidden, unseen)
+        read.hidden = spans.joined(read.hidden, unseen, lost)
     else:
         new += spans.within(read.hidden, *window)
         read.hidden = spans.without(read.hidden, [window])
-        read.lost = spans.without(read.lost, spans.within([window], sight.remembered_from, _NEVER))
     if sight:
         read.forgotten = spans.joined(read.forgotten, spans.within(new, 0, sight.remembered_from))
     read.mark_read(window)
 
 
-def note_remembered(read: Progress, jobs: Sequence[Job], sight: Sight) -> None:
-    """A run from a forgotten stretch proves that the scheduler has its records after all."""
+def note_remembered(read: Progress, window: Span, jobs: Sequence[Job], sight: Sight) -> None:
+    """Only a run from a forgotten or lost stretch proves that the scheduler has its records."""
     ends = [job.ended for job in jobs if job.ended and job.ended >= sight.remembered_from]
     for start, end in read.forgotten:
         if found := [moment for moment in ends if start <= moment < end]:
             read.forgotten = spans.without(read.forgotten, [Span(min(found), end)])
+    for lost in [] if sight.hidden else read.lost:
+        part = spans.within([lost], max(window.start, sight.remembered_from), window.end)
+        # Of a long stretch, or of all time, it is not known where the lost runs were.
+        is_exact = part == [lost] and lost.start > read.kept_from
+        if not is_exact or any(lost.start <= moment < lost.end for moment in ends):
+            read.lost = spans.without(read.lost, part)
 
 
 def _reach_back(

@@ -102,9 +102,9 @@ class RunReader:
         else:
             if unknown:
                 gaps += self._not_shown(self._scheduler, unknown, read, now)
-        # It may be set to keep more by now, but that brings nothing back.
-        forgotten = spans.within(read.forgotten if read else [], start, now)
-        self.gaps = _apart([*gaps, *(Gap(*gap, _FORGOTTEN, "forgotten") for gap in forgotten)])
+        # It may be set to keep more by now, or not admit to a purge; neither brings a run back.
+        lasting = (gap for gap in (known_gaps(read) if read else ()) if gap.kind != "hidden")
+        self.gaps = _apart([*gaps, *(_cut(gap, Span(start, now)) for gap in lasting)])
 
     def _from_ledger(self, ledger: Ledger) -> Iterator[Job]:
         stored = runs.overlapping(

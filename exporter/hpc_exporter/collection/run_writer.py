@@ -134,7 +134,7 @@ class RunWriter:
                 consumers.pass_over(db, self._cluster, last_seq, lost)
             if sight:
                 history_plan.follow_sight(db, self._cluster, read, sight)
-                history_plan.note_remembered(read, jobs, sight)
+                history_plan.note_remembered(read, window, jobs, sight)
             has_new = runs.last_seq(db) > last_seq
             history_plan.note_reading(
                 read, window, sight, is_latest=is_latest, has_new_runs=has_new

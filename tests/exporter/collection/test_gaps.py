@@ -136,7 +136,8 @@ def test_in_an_older_ledger_the_further_past_is_stored_but_not_counted(site, cap
     assert "but not the counters" in caplog.text
 
 
-def test_lost_runs_come_back_uncounted_and_those_that_cannot_are_a_gap(site):
+@pytest.mark.parametrize("kept", [3 * DAY, None])  # a purge that it may not admit to
+def test_lost_runs_come_back_uncounted_and_those_that_cannot_are_a_gap(site, kept):
     site.poll()
     back, gone, garbled = (site.jobs[n].ended for n in (3, 8, 4))
     site.sql("DELETE FROM runs WHERE ended IN (?, ?)", back, gone)
@@ -144,9 +145,10 @@ def test_lost_runs_come_back_uncounted_and_those_that_cannot_are_a_gap(site):
     with site.ledger.transaction() as db:
         for ended in (back, gone):
             losses.note(db, "c", Span(ended, ended + 1))
-    site.kept = 3 * DAY
+    site.kept, site.jobs = kept, site.jobs[:6]
     site.restart()
     assert site.count(after=60) == site.count(after=60) == 10
+    assert len(site.windows) == 1
     assert site.report(NOW - 5 * DAY) == (list("012345679"), [(gone, gone + 1, "damaged")])
 
 
