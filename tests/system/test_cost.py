@@ -234,8 +234,9 @@ def test_the_ledger_and_sacct_give_the_same_report(site):
     array = site.submit("sleep 1; exit $SLURM_ARRAY_TASK_ID", "-a", "0-1", name=SPARE_NODE)
     held, queued = lab.submit("true", "-H"), lab.submit("true", "-p", "cpu", "--exclusive", "-N2")
     site.jobs += (held, queued, lab.submit("true", "-a", "1-9", "--begin=now+1hour"))
-    for job in (requeued, resized):
-        lab.wait_for(job, "RUNNING")
+    # A run that ends before slurmdbd has heard of its start may never get a whole record.
+    started = ("sacct", "-XnP", "-j", f"{requeued},{resized}", "-o", "State,AllocTRES")
+    eventually(lambda: [s for s, held in lab.rows(*started) if held] == ["RUNNING"] * 2)
     lab.let_run(resized, 2)
     lab.run("scontrol", "update", f"job={resized}", "NumNodes=1")
     lab.run("scancel", held, queued)
