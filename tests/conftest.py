@@ -11,6 +11,7 @@ from hypothesis import settings
 from tests.support.program import Program
 from tests.support.replay import Replay
 
+pytest.register_assert_rewrite("tests.released.golden")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 

@@ -2,8 +2,6 @@ import pytest
 
 from tests.support import frozen
 
-pytest.register_assert_rewrite("tests.released.golden")
-
 
 @pytest.fixture(scope="session")
 def in_frozen_time():

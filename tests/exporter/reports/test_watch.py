@@ -29,6 +29,8 @@ MEASURED = {"cpu_used": 8 * HOUR, "memory_used": 8 * GIB}
 class Answers:
     """A scheduler that gives these answers in turn."""
 
+    tools = None
+
     def __init__(self, answers):
         self._answers = iter(answers)
         self.explained = []
