@@ -34,6 +34,8 @@ _JSON: dict[tuple[str, str], Any] = {
     ("node_sizes", "sizes"): list[SizePeriod],
     ("waiting_runs", "run"): FinishedRun,
 }
+# Runs have their own test. Even a damaged row of the last two keeps a run from counting twice.
+_LEFT_ALONE = ("runs", "run_nodes", "counted_before", "charges")
 _WITHOUT_NULLS = ("progress", "consumers", "totals", "capacity")
 _NUMBER = ("integer", "real")
 _KINDS = {"INTEGER": _NUMBER, "REAL": _NUMBER, "TEXT": ("text",), "BLOB": ("blob", "text")}
@@ -88,7 +90,7 @@ def repair(ledger: Ledger) -> None:
 
 
 def _bad_rows(db: Database) -> dict[str, int]:
-    tables = (table for table in TABLES if table not in ("runs", "run_nodes", "counted_before"))
+    tables = (table for table in TABLES if table not in _LEFT_ALONE)
     found = {table: number(db, f"SELECT count(*) {_bad_rows_of(db, table)}") for table in tables}
     return {table: rows for table, rows in found.items() if rows}
 

@@ -13,7 +13,7 @@ from hpc_collectors.records import Job
 from hpc_exporter.config.azure import Azure, PartitionVm, Rate
 from hpc_exporter.cost import counter
 from hpc_exporter.cost.figures import COST, MEASURED, WASTED
-from hpc_exporter.ledger import runs
+from hpc_exporter.ledger import checkup, runs
 from hpc_exporter.ledger.fleet import Fleet
 from hpc_exporter.ledger.prices import Sighting, StoredPrices
 from tests.support import history
@@ -255,6 +255,13 @@ def test_a_damaged_row_costs_only_itself(tmp_path, table, columns, lost):
             which = "WHERE per_hour = 7" if table == "list_prices" else ""
             assert db.execute(f"UPDATE {table} SET {column} = {damage} {which}").rowcount
         assert site.step(T + 2 * HOUR, pair(2 * HOUR)) == approx(112 - lost), column
+
+
+def test_a_repair_charges_no_running_job_again(site):
+    assert site.step(T + HOUR, [running(HOUR)]) == 6
+    site.sql("UPDATE charges SET amount = 'no number'")
+    checkup.repair(site.ledger)
+    assert site.step(T + 2 * HOUR, [running(2 * HOUR)]) == 12
 
 
 def test_a_stored_size_of_no_cpus_stalls_nothing(site):
