@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from hpc_collectors.records import Job
 from hpc_collectors.registry import SCHEDULERS
-from hpc_exporter.analysis.efficiency import service_units
+from hpc_exporter.analysis.amounts import Amounts
 from hpc_exporter.config.load import load
 from hpc_exporter.config.schema import ClusterConfig, Config, Graphite
 from hpc_exporter.config.waste import Waste
@@ -70,7 +70,7 @@ def test_queue_tables_give_the_sites_charges(site, queue, cpus, gib, charged):
         memory=gib * GIB,
         elapsed=5 * 3600,
     )
-    assert service_units(job, cluster.queues).so_far == pytest.approx(charged, abs=0.005)
+    assert Amounts.of([job], cluster.queues).units == pytest.approx(charged, abs=0.005)
 
 
 def test_gadis_shares_are_the_quotients_written_beside_them():

@@ -3,13 +3,20 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
 from operator import attrgetter
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from hpc_collectors.records import Job
 from hpc_exporter.analysis.efficiency import Use, cpu_measured, gpu_count, known_gpu_use, unit_rates
 from hpc_exporter.config.waste import Queue
 
 Sum = TypeVar("Sum", bound="Amounts")
+
+
+class ServiceUnits(NamedTuple):
+    so_far: float | None
+    at_limit: float | None
+    wasted: float | None
+    wasted_at_limit: float | None
 
 
 @dataclass(slots=True)
@@ -136,11 +143,10 @@ class Amounts:
     def wasted_service_units_at_limit(self) -> float | None:
         return self.wasted_units_at_limit if self.judged_and_limited else None
 
-    def all_service_units(self) -> tuple[float | None, ...]:
-        """So far and at the limit, and what is wasted of each."""
+    def all_service_units(self) -> ServiceUnits:
         at_limit = self.units_at_limit if self.limited else None
         wasted = self.wasted_service_units, self.wasted_service_units_at_limit
-        return self.service_units, at_limit, *wasted
+        return ServiceUnits(self.service_units, at_limit, *wasted)
 
 
 _values = attrgetter(*(field.name for field in fields(Amounts)))

@@ -20,13 +20,6 @@ class Use(NamedTuple):
         return self.used / self.held
 
 
-class ServiceUnits(NamedTuple):
-    so_far: float
-    at_limit: float | None
-    wasted: float | None
-    wasted_at_limit: float | None
-
-
 def elapsed_at_sample(job: Job) -> int | None:
     """How long the job had run when its use was read."""
     return job.elapsed if job.sampled_at is None else job.sampled_at
@@ -137,20 +130,6 @@ def unit_rates(job: Job, queues: Mapping[str, Queue]) -> tuple[float | None, flo
     by_memory = (job.memory or 0) / queue.memory_per_cpu if queue.memory_per_cpu else 0
     for_cpus = queue.rate * max(cpus, by_memory)
     return for_cpus + queue.gpu_rate * gpu_count(job), for_cpus
-
-
-def service_units(job: Job, queues: Mapping[str, Queue]) -> ServiceUnits | None:
-    """Of one job; `Amounts` has those of several."""
-    per_hour, for_cpus = unit_rates(job, queues)
-    if per_hour is None or job.elapsed is None:
-        return None
-    so_far = per_hour * job.elapsed / 3600
-    at_limit = None if job.time_limit is None else per_hour * job.time_limit / 3600
-    if (cpu := cpu_use(job)) is None:
-        return ServiceUnits(so_far, at_limit, None, None)
-    idle = max(0.0, 1 - cpu.ratio)
-    wasted_at_limit = None if job.time_limit is None else for_cpus * job.time_limit / 3600 * idle
-    return ServiceUnits(so_far, at_limit, for_cpus * job.elapsed / 3600 * idle, wasted_at_limit)
 
 
 def size(job: Job, queues: Mapping[str, Queue] = _NO_QUEUES) -> tuple[float, int, int, int]:

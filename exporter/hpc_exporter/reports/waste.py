@@ -20,7 +20,6 @@ from hpc_collectors.spans import Span
 from hpc_exporter.analysis import waste
 from hpc_exporter.analysis.amounts import Amounts, ratio_of
 from hpc_exporter.analysis.efficiency import (
-    ServiceUnits,
     cpu_use,
     gpu_count,
     gpu_idle_for,
@@ -222,11 +221,9 @@ def _common(finding: Finding, name: str | None, title: str) -> tuple[Any, ...]:
 
 def _about_running(view: View, finding: Finding) -> AboutRunning:
     job, tasks = finding.job, finding.tasks
-    what = f"{'Array' if job.array_id else 'Job'} {finding.job_id}" + f" ({job.name})" * bool(
-        job.name
-    )
+    what = f"{'Array' if job.array_id else 'Job'} {finding.job_id}"
+    what += f" ({job.name})" if job.name else ""
     amounts = Amounts.of(tasks, view.now.cluster.queues)
-    units = dict(zip(ServiceUnits._fields, amounts.all_service_units(), strict=True))
     peaks = [task.memory_used for task in tasks if task.memory_used is not None]
     return AboutRunning(
         *_common(finding, job.name, f"{what} in queue {job.queue} on {view.name}: {finding.rule}"),
@@ -238,7 +235,7 @@ def _about_running(view: View, finding: Finding) -> AboutRunning:
         memory_efficiency=ratio_of(amounts.peak_memory),
         gpus=gpu_count(job),
         gpu_efficiency=ratio_of(amounts.gpu),
-        service_units=units if amounts.billed else None,
+        service_units=amounts.all_service_units()._asdict() if amounts.billed else None,
     )
 
 

@@ -2,14 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from hpc_exporter.analysis.efficiency import (
-    cpu_use,
-    gpu_use,
-    memory_use,
-    service_units,
-    size,
-    time_use,
-)
+from hpc_exporter.analysis.amounts import Amounts
+from hpc_exporter.analysis.efficiency import cpu_use, gpu_use, memory_use, size, time_use
 from hpc_exporter.config.load import load
 from hpc_exporter.config.schema import Config
 from hpc_exporter.config.waste import Queue
@@ -17,6 +11,10 @@ from tests.support.jobs import GIB, HOUR, running, snapshot_of
 from tests.support.scrape import Scrape
 
 GADI = Path(__file__).parents[3] / "deploy" / "examples" / "gadi.yml"
+
+
+def service_units(job, queues):
+    return Amounts.of([job], queues).all_service_units()
 
 
 def test_ratios():
@@ -53,7 +51,7 @@ def test_a_missing_side_gives_no_ratio(measure, fields):
         ({"cpu_used": 64 * HOUR}, (32, 768, 0, 0)),
         ({"cpu_used": 0, "time_limit": None}, (32, None, 32, None)),
         ({}, (32, 768, None, None)),
-        ({"cpus": None}, None),
+        ({"cpus": None}, (None,) * 4),
     ],
 )
 def test_service_units_are_cpu_hours_by_default(fields, expected):

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from hpc_collectors.records import Job, Request
-from hpc_exporter.analysis.efficiency import service_units
+from hpc_exporter.analysis.amounts import Amounts
 from hpc_exporter.analysis.rules.rule import Policy, Rule, Verdict
 from hpc_exporter.analysis.sizing import AFTER_HITTING_A_LIMIT, in_words, memory_to_ask, time_to_ask
 from hpc_exporter.config.waste import RepeatedFailures
@@ -38,8 +38,7 @@ class _Failures:
         elif job.state in self.limits.states and not job.interactive:
             self.failures[job.state] += 1
             self.last_failure = max(self.last_failure, job.submitted or job.ended or 0)
-            if units := service_units(job, self.policy.queues):
-                self.wasted += units.so_far
+            self.wasted += Amounts.of([job], self.policy.queues).units
             if job.state == "out_of_memory" and job.memory:
                 memory = max(job.memory, job.memory_used or 0)
                 self.too_little_memory = max(self.too_little_memory, memory)

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from hpc_collectors.records import Job
-from hpc_exporter.analysis.efficiency import busy_cpus, is_gpu_job, judged_cpus, service_units
+from hpc_exporter.analysis.amounts import Amounts
+from hpc_exporter.analysis.efficiency import busy_cpus, is_gpu_job, judged_cpus
 from hpc_exporter.analysis.rules.rule import Policy, Rule, Verdict
 from hpc_exporter.analysis.sizing import ONE_CPU, fewer_cpus
 from hpc_exporter.config.waste import SerialCode
@@ -28,9 +29,9 @@ class _SerialRuns:
         self.ran_in_parallel |= busy > ONE_CPU
         if self.ran_in_parallel or busy < self.limits.busy_cpus_above or self._is_excused(job):
             return
-        if (units := service_units(job, self.policy.queues)) and units.wasted:
+        if wasted := Amounts.of([job], self.policy.queues).wasted_units:
             self.jobs += 1
-            self.wasted += units.wasted
+            self.wasted += wasted
             if not self.widest or cpus > (judged_cpus(self.widest) or 0):
                 self.widest = job
 
