@@ -230,7 +230,8 @@ def test_the_ledger_and_sacct_give_the_same_report(site):
     lab = site.lab
     site.configure(share="largest")
     requeued = site.submit("sleep 600", "-c", 1)
-    resized = site.submit("sleep 600", "-p", "cpu", "-N", 2)
+    # Its comment names a node of its own, or the sizes that other tests gave them would hold.
+    resized = site.submit("sleep 600", "-p", "cpu", "-N", 2, "-w", "n1", name="n1")
     array = site.submit("sleep 1; exit $SLURM_ARRAY_TASK_ID", "-a", "0-1", name=SPARE_NODE)
     held, queued = lab.submit("true", "-H"), lab.submit("true", "-p", "cpu", "--exclusive", "-N2")
     site.jobs += (held, queued, lab.submit("true", "-a", "1-9", "--begin=now+1hour"))

@@ -293,7 +293,8 @@ def test_totals_survive_drop_labels(sites):
             # The others name people, or go with the labels.
             elif not re.search(r"by \([^)]*(user|account)|_limit_|_budget", target["expr"]):
                 expected = full.run(target, full.everything(board))
-                if "hpc_node_unavailable" in target["expr"]:  # its reason is emptied
+                # A node's reason is emptied, and a reservation goes by its start.
+                if re.search("hpc_node_unavailable|hpc_reservation", target["expr"]):
                     assert sorted(found.values()) == sorted(expected.values()), panel["title"]
                 elif not re.search(BY_TIMING, target["expr"]):
                     assert found == pytest.approx(expected), panel["title"]

@@ -56,7 +56,8 @@ def test_slurms_own_figures_give_what_each_vendor_allows(lab, program_as):
             scrape = daemon.scrape()
             means = scrape.by("hpc_job_gpu_efficiency_ratio", "cluster", "job_id")
             # The first sample may come before the program has reached the GPU.
-            assert means == pytest.approx({("nvidia", busy): 0.75, ("nvidia", idle): 0}, abs=0.0501)
+            known = {("nvidia", busy): 0.75, ("nvidia", idle): 0, ("plain", idle): 0}
+            assert means == pytest.approx(known, abs=0.0501)
             assert idle_users(scrape, "nvidia") == idle_users(scrape, "plain") == {"bob"}
             assert (scrape.total("hpc_running_gpu_measured_seconds", user="alice") or 0) >= 20
 

@@ -122,31 +122,6 @@ def test_endings_are_those_that_the_jobs_were_given(scheduler, lab):
     assert scheduler.history_kept() is scheduler.hidden_jobs("history") is None
 
 
-def test_an_outage_is_recorded_from_what_the_daemon_sees(exporter, lab):
-    def stays():
-        return {stay[0].node: stay for stay in exporter.outages(since).outages}
-
-    since = int(time.time())
-    exporter.serve()
-    eventually(lambda: exporter.outages(since).watched)
-    assert [(p.state, p.end) for p in stays()["ge-dead"]] == [("down", None)]
-    (calendar := lab.folder / "calendar").write_text("calendar_name off\nyear NONE\nweek off\n")
-    lab.run("qconf", "-Acal", calendar)
-    queues = [queue for queue in lab.run("qconf", "-sql").split() if queue != "old.q"]
-    try:
-        lab.run("qconf", "-mattr", "queue", "calendar", "off", *queues)
-        disabled = time.time()
-        host = eventually(lambda: min(stays().keys() - {"ge-dead"}, default=None), 15)
-    finally:
-        lab.run("qconf", "-mattr", "queue", "calendar", "NONE", *queues)
-        enabled = time.time()
-        lab.run("qconf", "-dcal", "off")
-    eventually(lambda: stays()[host][-1].end)
-    (phase,) = stays()[host]
-    assert phase.state == "maintenance"
-    assert (phase.start, phase.end) == pytest.approx((disabled, enabled), abs=5)
-
-
 def test_use_of_running_jobs(scheduler, lab):
     def has_all_its_cpu_time():
         jobs = {job.name: job for job in scheduler.queue().records}
@@ -373,3 +348,32 @@ def test_qmaster_stops_and_starts_and_the_file_is_rotated(exporter, scheduler, l
     rotated.with_name("accounting.0.gz").unlink()
     oldest = min(time.mktime(time.strptime(each["end_time"])) for each in lab.qacct())
     assert scheduler.history_kept() == pytest.approx(time.time() - oldest, abs=3)
+
+
+def test_an_outage_is_recorded_from_what_the_daemon_sees(exporter, lab):
+    """It comes last, since Grid Engine closes no queue under the lab's advance reservation."""
+
+    def stays():
+        return {stay[0].node: stay for stay in exporter.outages(since).outages}
+
+    lab.run("qrdel", "-f", "1")
+    eventually(lambda: "course" not in lab.run("qrstat", "-u", "*"))
+    since = int(time.time())
+    exporter.serve()
+    eventually(lambda: exporter.outages(since).watched)
+    assert [(p.state, p.end) for p in stays()["ge-dead"]] == [("down", None)]
+    (calendar := lab.folder / "calendar").write_text("calendar_name off\nyear NONE\nweek off\n")
+    lab.run("qconf", "-Acal", calendar)
+    queues = [queue for queue in lab.run("qconf", "-sql").split() if queue != "old.q"]
+    try:
+        lab.run("qconf", "-mattr", "queue", "calendar", "off", *queues)
+        disabled = time.time()
+        host = eventually(lambda: min(stays().keys() - {"ge-dead"}, default=None), 15)
+    finally:
+        lab.run("qconf", "-mattr", "queue", "calendar", "NONE", *queues)
+        enabled = time.time()
+        lab.run("qconf", "-dcal", "off")
+    eventually(lambda: stays()[host][-1].end)
+    (phase,) = stays()[host]
+    assert phase.state == "maintenance"
+    assert (phase.start, phase.end) == pytest.approx((disabled, enabled), abs=5)

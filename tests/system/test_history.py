@@ -52,10 +52,7 @@ def test_once_catches_up_and_both_ways_give_the_same_runs(exporter, lab, tmp_pat
             scheduler = Cluster(Config(), settings).scheduler()
             ledger = Ledger(state, converts=False)
             reader = RunReader("lab", scheduler, ledger, Span(now - 2 * 86400, now), selection)
-            jobs = sorted(reader, key=lambda job: job.run)
-        for job in jobs:  # before Slurm 24.05 only the daemon learns these, from squeue
-            job.ending.output_path = job.ending.error_path = ""
-        return jobs, reader.gaps
+            return sorted(reader, key=lambda job: job.run), reader.gaps
 
     for selection, count in ((Selection(), 4), (Selection(users=frozenset(["alice"])), 3)):
         from_sacct, gaps = runs(tmp_path, [*AS_BOB, str(lab.bin / "sacct")], selection)

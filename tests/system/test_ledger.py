@@ -189,6 +189,6 @@ def test_a_conversion_without_room_leaves_nothing_behind_and_waits(exporter, slu
         assert daemon.scrape().total("hpc_collector_up", collector="history") == 1
         assert sorted(file.name for file in exporter.state.iterdir()) == ["filler", "ledger.sqlite"]
         assert (exporter.state / "ledger.sqlite").read_bytes() == old
-        (exporter.state / "filler").unlink()
+        subprocess.run(["mount", "-o", "remount,size=8m", exporter.state], check=True)
         eventually(lambda: (daemon.scrape().total("hpc_finished_jobs_total") or 0) >= 900)
         daemon.stop()

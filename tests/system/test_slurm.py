@@ -15,7 +15,8 @@ LAB = {"name": "lab", "scheduler": "slurm", "interval": "1s"}
 MIB = 1 << 20
 # The collectors that work for an ordinary user, who may not run sstat and so has no `usage`.
 ALWAYS = ("info", "queue", "nodes", "controller", "queue_states", "licenses", "reservations")
-WITH_SLURMDBD = ("history", "runs", "ledger", "capacity", "fairshare", "limits", "account_shares")
+WITH_SLURMDBD = ("history", "runs", "ledger", "capacity", "outages")
+WITH_SLURMDBD += ("fairshare", "limits", "account_shares")
 
 
 @pytest.fixture
