@@ -9,7 +9,7 @@ import statistics
 import sys
 import tempfile
 import time
-from itertools import chain
+from itertools import chain, product
 from pathlib import Path
 
 from hpc_collectors.records import Listing, Selection
@@ -87,8 +87,9 @@ def measure(site, program):
 
 
 def look_up(site, count):
-    """Each question is asked once, so the system's cache has not been warmed for it."""
-    ledger, pick = site.ledger, random.Random(1).randrange
+    """20 questions of each kind: with none of the file in the system's cache, and then again."""
+    ledger, chance = site.ledger, random.Random()
+    pick = chance.randrange
 
     def month():
         start = pick(site.began, max(site.began + 1, site.now - 30 * DAY))
@@ -105,15 +106,19 @@ def look_up(site, count):
         "one node's month": lambda: runs.on_node(ledger, "c", f"node{pick(2000):04}", month()),
         "a month's out_of_memory": lambda: runs.in_state(ledger, "c", "out_of_memory", month()),
     }
-    for title, ask in questions.items():
+    for (title, ask), source in product(questions.items(), ("disk", "cache")):
         times, found = [], []
+        chance.seed(1)
+        if source == "disk":
+            with ledger.path.open("rb") as file:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         for _ in range(20):
             began = time.monotonic()
             found.append(sum(1 for _ in ask()))
             times.append((time.monotonic() - began) * 1000)
         assert all(found)
         print(
-            f"  {title}, {statistics.median(found):.0f} runs:"
+            f"  {title}, {statistics.median(found):.0f} runs, from {source}:"
             f" median {statistics.median(times):.1f} ms, slowest {max(times):.1f} ms",
             flush=True,
         )
