@@ -9,12 +9,13 @@ PACKAGED := $(shell find README.md pyproject.toml collectors exporter deploy doc
 demo: .venv/runtime
 	$(BIN)/hpc-exporter serve --demo
 
+# Many tests wait for a process, so three workers keep two cores busy.
 test: .venv/dev
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 3
 
 # The unit tests on the oldest Python that we support, and on the newest. Needs micromamba.
 test-pythons: .venv-3.10/dev .venv-newest/dev
-	for venv in $(^D); do $$venv/bin/python -V && $$venv/bin/pytest -q -n 2 || exit; done
+	for venv in $(^D); do $$venv/bin/python -V && $$venv/bin/pytest -q -n 3 || exit; done
 
 # Needs root, and changes the machine: use a throw-away one.
 test-system: .venv/dev

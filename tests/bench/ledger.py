@@ -12,9 +12,11 @@ import time
 from itertools import chain, product
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from hpc_collectors.records import Listing, Selection
 from hpc_collectors.spans import Span
-from hpc_exporter.ledger import runs
+from hpc_exporter.ledger import progress, runs
 from tests.bench.measure import cpu_seconds, peak_mib
 from tests.support.history import DAY, Site
 from tests.support.old_ledger import write_format_2
@@ -160,6 +162,9 @@ def large(program, count):
     Path(f"{path}.format-2").unlink()
     look_up(site, count)
     site.count()
+    print(f"  a cycle that fills in endings: {site.timed_poll(60):.1f} s", flush=True)
+    with site.ledger.transaction() as db:  # as it is when they are all in
+        progress.save(db, "c", replace(progress.load(db, "c"), refill=[]))
     measure(site, program)
     began, seconds = time.monotonic(), cpu_of(program, "backup", "copy")
     print(f"  backup: {time.monotonic() - began:.0f} s, of which CPU {seconds:.0f} s")
