@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hpc_collectors.tools import Output, Tools
+from hpc_exporter import __version__
 from hpc_exporter.collection.cluster import Cluster
 from hpc_exporter.config.schema import ClusterConfig, Config
 from hpc_exporter.demo import azure
@@ -25,7 +26,7 @@ from tests.bench.measure import peak_mib
 NOW = 1_801_440_000 + 1800  # just after the first of a month, so that cost has little to backfill
 CLOCK = [NOW]
 SEPARATOR = "~5eed5eed~"
-IS_FIRST_RELEASE = not hasattr(Cluster, "runs")
+IS_FIRST_RELEASE = __version__ == "0.1.0"
 
 
 class Load(NamedTuple):
@@ -152,7 +153,8 @@ def measure(name, release, env):
 
 if __name__ == "__main__":
     if sys.argv[1:2] in (["record"], ["replay"]):
-        time.time = lambda: CLOCK[0]
+        # Both clocks, since a deadline would have the two steps ask different questions.
+        time.time = time.monotonic = lambda: CLOCK[0]
         globals()[sys.argv[1]](LOADS[sys.argv[2]], Path(sys.argv[3]))
     else:
         with both_releases() as releases:
