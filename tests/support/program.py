@@ -14,9 +14,6 @@ from pathlib import Path
 
 import yaml
 
-from hpc_collectors.spans import Span
-from hpc_exporter.ledger import outages
-from hpc_exporter.ledger.store import Ledger
 from tests.support.scrape import Scrape
 
 DEVELOPMENT_PROGRAM = Path(sys.executable).with_name("hpc-exporter")
@@ -116,6 +113,11 @@ class Program:
 
     def outages(self, since, cluster="lab"):
         """What its ledger has recorded since then."""
+        # Late, since the benchmarks use this file with releases that lack these.
+        from hpc_collectors.spans import Span
+        from hpc_exporter.ledger import outages
+        from hpc_exporter.ledger.store import Ledger
+
         with Ledger(self.state, converts=False).transaction(write=False) as db:
             return outages.within(db, cluster, Span(since, int(time.time()) + 1))
 
