@@ -54,6 +54,11 @@ def wipe(site, page):
     overwrite(site, (page - 1) * PAGE, b"\xff" * PAGE)
 
 
+def garble(site, text, junk):
+    """Each copy, since some builds of SQLite leave stale ones in a page's free space."""
+    site.ledger.path.write_bytes(site.ledger.path.read_bytes().replace(text, junk))
+
+
 def stored_ids(site):
     return site.report(NOW - DAY, asks=False)[0]
 
@@ -71,12 +76,8 @@ HARMLESS = {
     "root of the runs": lambda site: wipe(site, pages_of(site, "runs", "root")[0]),
     "an index": lambda site: wipe(site, pages_of(site, "runs_by_user")[0]),
     "a dropped index": lambda site: site.sql("DROP INDEX runs_by_end"),
-    "a column's name": lambda site: overwrite(
-        site, site.ledger.path.read_bytes().index(b"value REAL"), b"valve"
-    ),
-    "a definition": lambda site: overwrite(
-        site, site.ledger.path.read_bytes().index(b"value REAL"), b"\xff(("
-    ),
+    "a column's name": lambda site: garble(site, b"value REAL", b"valve REAL"),
+    "a definition": lambda site: garble(site, b"value REAL", b"\xff((ue REAL"),
 }
 
 
