@@ -54,6 +54,7 @@ def wait_until(moment):
 
 
 def by_sacct(lab, start, end):
+    wait_until(end + 1.1)  # sacct adds a second to an end that is the current second
     expected = Counter()
     sacct = ("sacct", "-aXDnP", "-S", f"uts{start}", "-E", f"uts{end}")
     # With -T, a suspension that has not ended counts as run time. Without it, it does not.
