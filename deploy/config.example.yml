@@ -23,6 +23,13 @@ listen: "127.0.0.1:10342"
 # Where days begin in reports; `cost` stays in UTC.
 #report_timezone: Europe/Paris
 
+# Who may ask the API and the pages; without it, nobody. See docs/access.md.
+#access:
+#  public: false                  # true: anyone who reaches the port sees all
+#  munge: true                    # a command proves its user with a MUNGE credential
+#  proxies: [ondemand]            # logins of --web.config.file that may name a user
+#  admins: [root]                 # see all
+
 #clusters:
 #  - name: alpha                  # the `cluster` label
 #    scheduler: slurm             # slurm, pbs, oar or gridengine
@@ -43,7 +50,17 @@ listen: "127.0.0.1:10342"
 #      labels: {cluster: alpha}   # that its series must have
 #      ca_file: /etc/hpc-exporter/prometheus-ca.crt
 #      token_file: /etc/hpc-exporter/prometheus-token   # or `username` and `password_file`
+#    planned_reasons: ["^maint"]  # outages with such a reason are no faults
 #    price_per_service_unit: {amount: 0.012, currency: EUR}   # for `usage`
+#    queues:                      # to estimate the energy that is not measured; see docs/energy.md
+#      gpu: {watts_per_cpu: 8, watts_per_gpu: 400}
+#    energy: {pue: 1.3, grams_co2_per_kwh: 50}
+#    accounts:                    # see docs/balance.md
+#      physics:
+#        leads: [bob]
+#        allocations:             # of service_units, cpu_hours or gpu_hours
+#          - {service_units: 500000, from: 2026-10-01, until: 2027-09-30}
+#      astro: {parent: physics}   # where the scheduler has no tree of its own
 #    azure:                       # on CycleCloud only: prices the jobs
 #      currency: USD
 #      discount: 0.1              # off the list price
@@ -68,6 +85,7 @@ listen: "127.0.0.1:10342"
 #      gpu: {gpu_rate: 20}
 #    gpu_mean_attribute: gpupercent   # under resources_used, if a hook records mean GPU use
 #    licenses: [matlab]           # the server's resources that count licences
+#    accounting_dir: /var/spool/pbs/server_priv/accounting   # in place of qstat -x
 #    timezone: Europe/Paris       # only for a qstat that ignores TZ
 #
 #  - name: gamma
@@ -102,6 +120,7 @@ listen: "127.0.0.1:10342"
 #  help: Ask help@example.org how to size a job.
 #  smtp: "localhost:25"
 #  send_every: 1h
+#  allocations: true              # tell accounts' leads how much is used; see docs/balance.md
 #  rules: [low_cpu, excess_memory]
 #  remind_after: 7d
 #  finished_every: 7d             # the least time between a user's mails about finished jobs

@@ -4,12 +4,13 @@ import argparse
 import json
 from pathlib import Path
 
-from boards import cost, efficiency, health, limits, nodes, overview, users
+from boards import cost, efficiency, health, limits, nodes, overview, reliability, users
 from boards.layout import build
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
 
 BOARDS = tuple(
-    module.BOARD for module in (overview, nodes, users, limits, efficiency, cost, health)
+    module.BOARD
+    for module in (overview, nodes, reliability, users, limits, efficiency, cost, health)
 )
 
 

@@ -34,6 +34,7 @@ def replay(tmp_path):
 def own_state_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "xdg"))
     monkeypatch.delenv("STATE_DIRECTORY", raising=False)
+    monkeypatch.delenv("HPC_EXPORTER_SERVER", raising=False)
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -2,12 +2,14 @@
 
 import ast
 from collections import defaultdict
+from functools import cache
 from graphlib import TopologicalSorter
 from pathlib import Path
 
 CHECKOUT = Path(__file__).parents[1]
 
 
+@cache
 def imports(top):
     """The names that each module under `top` imports."""
     found = {}

@@ -79,21 +79,28 @@ class Web:
         import requests  # large, and a site with rates of its own never needs it
         from requests.auth import HTTPBasicAuth
 
+        from hpc_collectors.site_ca import SiteCaAdapter
+
         def sign(request: requests.PreparedRequest) -> requests.PreparedRequest:
             request.headers["Authorization"] = f"Bearer {self.token}"
             return request
 
         login = self.login and HTTPBasicAuth(*(part.encode() for part in self.login))
+        session = requests.Session()
+        session.mount("https://", SiteCaAdapter())
         try:
-            with requests.get(
-                url,
-                headers={"Accept": "application/json"},
-                auth=sign if self.token else login,  # a plain header would give way to ~/.netrc
-                verify=self.verify,
-                timeout=math.ceil(self.timeout) + 1,
-                allow_redirects=False,
-                stream=True,
-            ) as response:
+            with (
+                session,
+                session.get(
+                    url,
+                    headers={"Accept": "application/json"},
+                    auth=sign if self.token else login,  # a plain header would give way to ~/.netrc
+                    verify=self.verify,
+                    timeout=math.ceil(self.timeout) + 1,
+                    allow_redirects=False,
+                    stream=True,
+                ) as response,
+            ):
                 body = streams.whole(response.iter_content(1 << 16))
                 return Reply(host, response.status_code, response.headers, body)
         except requests.exceptions.ProxyError as error:

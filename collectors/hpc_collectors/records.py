@@ -57,6 +57,9 @@ class Ending(Struct, gc=False, kw_only=True):
     state_word: str = ""  # its own: `CANCELLED by 1000` in sacct, `F` in qstat, `Error` in oarstat
     exit_code: int | None = None  # the script's; before Slurm 25.11, sacct cuts one over 128 by 128
     signal: int | None = None  # that ended the script; 0 if none did
+    output_path: str = ""
+    error_path: str = ""  # empty if errors go to `output_path` too
+    energy: int | None = None  # joules; Slurm's is the whole draw of the nodes, even shared ones
     failure_code: int | None = None  # Grid Engine's `failed`, or PBS's negative Exit_status
     cause: str = ""  # in its own words: the end of PBS's comment, the types of OAR's events
     cancelled_by: str = ""  # a user's name; in Slurm the uid, and 0 may be Slurm itself
@@ -66,9 +69,6 @@ class Ending(Struct, gc=False, kw_only=True):
     step_state_word: str = ""
     step_exit_code: int | None = None
     step_signal: int | None = None
-    output_path: str = ""
-    error_path: str = ""  # empty if errors go to `output_path` too
-    energy: int | None = None  # joules; Slurm's is the whole draw of the nodes, even shared ones
     first_started: int | None = None  # the job's start, where old Slurm repeats it after a resize
 
 
@@ -128,11 +128,41 @@ class Job(Struct, gc=False):
     request_form: str = ""  # what `request_options` must know of the site, in the scheduler's code
     ending: Ending | None = None  # only a run that has ended has one
     bill: bytes = b""  # its settled cost, which only the ledger sets; see cost/tariff.py
+    # Every record of a resized run, on its last record and on a job that stands for all of them.
+    pieces: tuple["Job", ...] = ()
+    elsewhere: str = ""  # the other cluster of its federation that answers for it
+    other_licenses: tuple[tuple[str, int], ...] = ()  # any of which would do for `licenses`
+    lost_runs: int = 0  # earlier runs of a requeued job, which its source no longer shows
+    released: tuple[str, ...] = ()  # `cpus`, `gpus`: what others may use while it is suspended
+    whole_vnodes: bool = False  # it has some parts of its nodes to itself, but not all
+
+    @property
+    def is_exclusive(self) -> bool:
+        """Whether it would hold as much if it asked for less."""
+        return self.whole_nodes or self.whole_vnodes
+
+    @property
+    def ends_in_resize(self) -> bool:
+        """Whether its run went on, at another size, in a further record."""
+        return self.ending is not None and self.ending.state_word == "RESIZING"
+
+    @property
+    def wait(self) -> int | None:
+        """How long this run waited to start; None if that time may hold an earlier run."""
+        since = self.eligible or (None if self.lost_runs else self.submitted)
+        return max(0, self.started - since) if since and self.started is not None else None
 
     @property
     def run(self) -> str:
         """Tells this run from any other, though ids are reused and jobs requeued."""
         return f"{self.raw_id}/{self.submitted or ''}/{self.started or ''}"
+
+    def with_files_of(self, other: "Job") -> "Job":
+        """PBS's accounting log names no output files, while qstat's record of the run does."""
+        if not (self.ending and other.ending) or self.ending.output_path:
+            return self
+        files = {"output_path": other.ending.output_path, "error_path": other.ending.error_path}
+        return replace(self, ending=replace(self.ending, **files))
 
 
 class Usage(Struct, gc=False):
@@ -148,6 +178,7 @@ class Usage(Struct, gc=False):
     gpu_memory_used: int | None = None
     gpu_busy: float | None = None
     gpu_is_idle: bool | None = None
+    pieces: tuple[Job, ...] = ()
 
     def applied_to(self, job: Job) -> Job:
         return replace(
@@ -160,6 +191,7 @@ class Usage(Struct, gc=False):
             gpu_memory_used=self.gpu_memory_used,
             gpu_busy=self.gpu_busy,
             gpu_is_idle=self.gpu_is_idle,
+            pieces=self.pieces,
         )
 
 
@@ -186,6 +218,8 @@ class Node(Struct, gc=False):
     load: float | None = None
     unavailable_since: int | None = None
     reason_by: str = ""  # who took it out
+    # Its vnodes, if they differ in their queues or only some are out; see node_parts.py.
+    parts: tuple["Node", ...] = ()
 
 
 class Outage(Struct, gc=False, kw_only=True):
@@ -197,6 +231,16 @@ class Outage(Struct, gc=False, kw_only=True):
     state: str  # down, drained or maintenance; saving power is no outage
     reason: str = ""
     reason_by: str = ""  # who took it out
+
+
+class PastCapacity(NamedTuple):
+    """For a stretch of time: the size of the whole cluster, or of a part that could run no job."""
+
+    start: int
+    end: int
+    cpus: int
+    gpus: int
+    is_out: bool
 
 
 class Share(Struct, gc=False):
@@ -245,6 +289,13 @@ class Request(NamedTuple):
     nodes: int | None = None
 
 
+class Edit(Struct, frozen=True):
+    """How to change a job's script, where an option beside it might clash with one in it."""
+
+    remove: tuple[str, ...]  # each of these options, if it is there: `--mem`
+    add: str  # a whole line: `#SBATCH --mem=128M`
+
+
 class Advice(NamedTuple):
     """A setting that makes figures incomplete, and what to do about it."""
 
@@ -263,6 +314,10 @@ class HiddenJobs(NamedTuple):
 Record = TypeVar("Record")
 
 
+def too_many_records() -> TooMuch:
+    return TooMuch(f"more than the limit of {limits.MAX_RECORDS:,} records")
+
+
 @dataclass(eq=False)
 class Listing(Generic[Record]):
     """The records of one collection, with an account of what could not be read."""
@@ -275,7 +330,7 @@ class Listing(Generic[Record]):
 
     def add(self, record: Record) -> None:
         if len(self.records) >= limits.MAX_RECORDS:
-            raise TooMuch(f"more than the limit of {limits.MAX_RECORDS:,} records")
+            raise too_many_records()
         self.records.append(record)
 
     def skip(self, reason: str, problem: object) -> None:

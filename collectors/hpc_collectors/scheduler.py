@@ -6,8 +6,11 @@ from typing import Any, ClassVar, Literal
 
 from msgspec import Struct
 
+from hpc_collectors.budgets import Budgets
 from hpc_collectors.errors import NotApplicable
+from hpc_collectors.packed_runs import PackedRuns
 from hpc_collectors.policies import (
+    AccountParent,
     AccountShare,
     Explanation,
     License,
@@ -17,12 +20,14 @@ from hpc_collectors.policies import (
 )
 from hpc_collectors.records import (
     Advice,
+    Edit,
     HiddenJobs,
     Identity,
     Job,
     Listing,
     Node,
     Outage,
+    PastCapacity,
     Request,
     Selection,
     Share,
@@ -38,6 +43,13 @@ Part = Literal["queue", "history"]  # active jobs, or ended ones
 # Why nothing is known of the time before `history_kept`. It holds for a new cluster too.
 BEFORE_HISTORY = "the scheduler's history does not reach back that far"
 USE_PROMETHEUS = "give a Prometheus that scrapes the GPU nodes as `gpu_metrics`; see docs/gpus.md"
+
+
+def in_own_words(job: Job) -> Explanation:
+    words = job.reason_text or job.reason
+    return Explanation(
+        cause=f"The scheduler says: {words}" if words else "The scheduler gives no reason."
+    )
 
 
 class Settings(Struct, frozen=True, forbid_unknown_fields=True):
@@ -67,6 +79,11 @@ class Scheduler(ABC):
     def collectors(self) -> tuple[str, ...]:
         """The methods below that this cluster can answer."""
         return ("info", "queue", "nodes", "history")
+
+    @property
+    def history_source(self) -> str:
+        """Names a fuller source of `history` than the usual one, if the config has chosen one."""
+        return ""
 
     @abstractmethod
     def detect(self) -> str | None:
@@ -102,6 +119,14 @@ class Scheduler(ABC):
         """The nodes' outages that overlap this time, uncut, from the scheduler's own log."""
         raise NotApplicable("this scheduler keeps no log of its nodes' outages")
 
+    def outages_from(self, oldest: int) -> int:
+        """Since when that log lacks nothing, given the start of the oldest outage seen in it."""
+        return oldest
+
+    def past_capacity(self, start: int, end: int) -> Listing[PastCapacity]:
+        """Cut to this time, and to that for which the scheduler's own log is whole."""
+        raise NotApplicable("this scheduler keeps no log of the cluster's size")
+
     def usage(self, jobs: Sequence[Job], age: float) -> Listing[Usage]:
         """Use by running jobs that `queue` listed `age` seconds ago, the largest first."""
         raise NotApplicable("the queue listing holds all that is known of use")
@@ -128,9 +153,20 @@ class Scheduler(ABC):
     def account_shares(self) -> Listing[AccountShare]:
         raise NotApplicable("this scheduler reports no shares of accounts")
 
+    def account_tree(self) -> Listing[AccountParent]:
+        raise NotApplicable("this scheduler has no tree of accounts")
+
+    def budgets(self, user: str = "") -> Budgets:
+        """Those that it keeps itself. Given a user, it may leave out the other users' own."""
+        return Budgets()
+
     def history_of(self, start: int, end: int, selection: Selection) -> Listing[Job]:
         """`history`, for a scheduler that can itself leave out what is not selected."""
         return self.history(start, end)
+
+    def packed_history(self, start: int, end: int) -> PackedRuns:
+        """`history`, for a scheduler that can pack the runs while it reads them."""
+        return PackedRuns.of(self.history(start, end))
 
     def history_across(self, moment: int, selection: Selection) -> Listing[Job] | None:
         """The runs with started < moment <= ended; more may come along.
@@ -160,14 +196,21 @@ class Scheduler(ABC):
 
     def explain(self, job: Job) -> Explanation:
         """Why this waiting job, as `job` gave it, has not started."""
-        words = job.reason_text or job.reason
-        return Explanation(
-            cause=f"The scheduler says: {words}" if words else "The scheduler gives no reason."
-        )
+        return in_own_words(job)
+
+    @classmethod
+    def drain_command(cls, node: str) -> list[str]:
+        """The words that keep new jobs off a node that kills them, and let running ones end."""
+        return []
 
     @classmethod
     def request_options(cls, job: Job, request: Request) -> str | None:
-        """The submit options that ask for this in place of what `job` did; None if unsure."""
+        """Submit options for this request that hold however `job` asked; None if unsure."""
+        return None
+
+    @classmethod
+    def request_edit(cls, job: Job, request: Request) -> Edit | None:
+        """The whole request as a change to the script, if `request_options` cannot give it all."""
         return None
 
     def advice(self) -> list[Advice]:

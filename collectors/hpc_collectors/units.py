@@ -39,6 +39,11 @@ def parse_count(text: str) -> int:
     return int(text)
 
 
+def clock_text(seconds: int) -> str:
+    """`H:MM:SS`, as Grid Engine and OAR take a time limit."""
+    return f"{seconds // 3600}:{seconds // 60 % 60:02}:{seconds % 60:02}"
+
+
 def local_time(moment: float) -> str:
     """To the minute, as `why` and `nodes` print it."""
     return time.strftime("%Y-%m-%d %H:%M", time.localtime(moment))

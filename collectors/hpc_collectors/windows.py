@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from hpc_collectors.errors import CannotStart, CollectionError, TimedOut, Unreadable
+from hpc_collectors.packed_runs import size_of
 from hpc_collectors.records import Job, Listing
 from hpc_collectors.spans import Span
 
@@ -58,7 +59,7 @@ class Windows:
                 listing.skip(UNREADABLE, error)
                 return listing
 
-        return self.read(span, ask, lambda found: len(found.records), newest_first=newest_first)
+        return self.read(span, ask, size_of, newest_first=newest_first)
 
     def _next(
         self, span: Span, ask: Callable[[Span], Answer], newest_first: bool

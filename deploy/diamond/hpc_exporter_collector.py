@@ -133,6 +133,7 @@ def fetch(config):
         connection = httplib.HTTPConnection(url.netloc, timeout=timeout)
     else:
         context = ssl.create_default_context(cafile=config["ca_file"] or None)
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # it refuses a CA without keyUsage
         if config["cert_file"]:
             context.load_cert_chain(config["cert_file"], config["key_file"] or None)
         connection = httplib.HTTPSConnection(url.netloc, timeout=timeout, context=context)

@@ -15,6 +15,7 @@ groups:
       - {record: "hpc:threshold:nodes_down_ratio", expr: 0.02}
       - {record: "hpc:threshold:nodes_drained_ratio", expr: 0.05}
       - {record: "hpc:threshold:node_out_seconds", expr: 86400}
+      - {record: "hpc:threshold:node_recent_outages", expr: 2}
       - {record: "hpc:threshold:idle_cpus_ratio", expr: 0.25}
       - {record: "hpc:threshold:maintenance_lead_seconds", expr: 86400}
       - {record: "hpc:threshold:oldest_pending_seconds", expr: 2 * 86400}
@@ -24,6 +25,7 @@ groups:
       - {record: "hpc:threshold:user_calls_per_second", expr: 10}
       - {record: "hpc:threshold:closed_queue_jobs", expr: 0}
       - {record: "hpc:threshold:budget_used_ratio", expr: 0.9}
+      - {record: "hpc:threshold:allocation_lead_seconds", expr: 2592000}
       - {record: "hpc:threshold:licenses_wanted", expr: 0}
       - {record: "hpc:threshold:reservation_idle_ratio", expr: 0.9}
       - {record: "hpc:threshold:wasted_service_units", expr: 1000}
@@ -141,10 +143,10 @@ groups:
         # A collector that fails has the alerts above.
         expr: |
           (
-            time() - hpc_collector_last_success_timestamp_seconds{collector!~"usage|gpu_metrics|fairshare|info|reservations|limits|account_shares"}
+            time() - hpc_collector_last_success_timestamp_seconds{collector!~"usage|gpu_metrics|fairshare|info|reservations|limits|account_shares|account_tree|budgets|allocations"}
               > scalar(hpc:threshold:stale_seconds)
             or
-            time() - hpc_collector_last_success_timestamp_seconds{collector=~"usage|gpu_metrics|fairshare|info|reservations|limits|account_shares"}
+            time() - hpc_collector_last_success_timestamp_seconds{collector=~"usage|gpu_metrics|fairshare|info|reservations|limits|account_shares|account_tree|budgets|allocations"}
               > scalar(hpc:threshold:slow_collector_stale_seconds)
           )
           and hpc_collector_up == 1
@@ -238,6 +240,37 @@ groups:
             {{ $value | humanizeDuration }}.
           description: It may have been forgotten. `hpc-exporter nodes` says why it is out.
           runbook_url: '{{ query "hpc:runbook" | first | label "page" }}#hpcnodeouttoolong'
+
+      - alert: HpcNodeFailsRepeatedly
+        # Outages that most nodes had, as from a power cut, say nothing about one of them.
+        expr: |
+          hpc_node_recent_outages > on (cluster) group_left () (
+            scalar(hpc:threshold:node_recent_outages) + (
+              quantile by (cluster) (0.5, hpc_node_recent_outages)
+                and count by (cluster) (hpc_node_recent_outages) > sum by (cluster) (hpc_nodes) / 2
+              or 0 * count by (cluster) (hpc_node_recent_outages)
+            )
+          )
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: '{{ $labels.node }} of {{ $labels.cluster }} has failed {{ $value }} times in 28 days.'
+          description: >-
+            It is likely to fail again. `hpc-exporter reliability` gives the last reason, and the
+            jobs that it killed.
+          runbook_url: '{{ query "hpc:runbook" | first | label "page" }}#hpcnodefailsrepeatedly'
+
+      - alert: HpcNodeKillsJobs
+        # One that takes no more jobs can kill no more.
+        expr: hpc_node_suspect unless on (cluster, node) hpc_node_unavailable
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: '{{ $labels.node }} of {{ $labels.cluster }} seems to kill jobs.'
+          description: >-
+            Jobs fail there that work on other nodes, and it still takes new ones.
+            `hpc-exporter nodes` gives the evidence, and the command that drains it.
+          runbook_url: '{{ query "hpc:runbook" | first | label "page" }}#hpcnodekillsjobs'
 
       - alert: HpcJobsWaitWhileIdle
         # Once all of a queue's GPUs are taken, its idle CPUs are of no use.
@@ -345,6 +378,41 @@ groups:
             {{ $labels.cluster }} is spent.
           description: Once it is spent, its jobs wait until use decays or the budget is raised.
           runbook_url: '{{ query "hpc:runbook" | first | label "page" }}#hpcbudgetnearlyspent'
+
+      - alert: HpcAllocationRunsOutEarly
+        # There is such a moment only if it comes before the period's end.
+        expr: |
+          max by (cluster, account, resource) (hpc_allocation_runs_out_timestamp_seconds) - time()
+            < scalar(hpc:threshold:allocation_lead_seconds)
+          and on (cluster, account, resource) hpc_allocation_used_ratio < 1
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            The {{ $labels.resource }} of {{ $labels.account }} on {{ $labels.cluster }} run out in
+            {{ $value | humanizeDuration }}, before their period ends.
+          description: That is at the pace of the last two weeks. Tell the account's leads.
+          runbook_url: '{{ query "hpc:runbook" | first | label "page" }}#hpcallocationrunsoutearly'
+
+      - alert: HpcAllocationSpent
+        expr: max by (cluster, account, resource) (hpc_allocation_used_ratio) >= 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ $labels.account }} on {{ $labels.cluster }} has used
+            {{ $value | humanizePercentage }} of its {{ $labels.resource }}.
+          description: The exporter stops no job. Raise the allocation, or limit the account.
+          runbook_url: '{{ query "hpc:runbook" | first | label "page" }}#hpcallocationspent'
+
+      - alert: HpcAllocationUseUnknown
+        expr: count by (cluster) (hpc_allocation_elapsed_ratio unless hpc_allocation_used_ratio)
+        for: 6h
+        labels: {severity: info}
+        annotations:
+          summary: The use of {{ $value }} allocations on {{ $labels.cluster }} is unknown.
+          description: The ledger lacks runs of their periods, so no alert warns when they run out.
+          runbook_url: '{{ query "hpc:runbook" | first | label "page" }}#hpcallocationuseunknown'
 
       - alert: HpcLicenseExhausted
         expr: |

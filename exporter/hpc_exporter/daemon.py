@@ -1,5 +1,6 @@
 """The daemon. Timers collect and render, and the main thread only minds signals."""
 
+import gc
 import logging
 import signal
 import sys
@@ -10,7 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from hpc_collectors.errors import CollectionError
-from hpc_exporter import __version__, systemd
+from hpc_exporter import __version__, garbage, systemd
 from hpc_exporter.collection.board import next_health
 from hpc_exporter.collection.cluster import Cluster, ToolMaker, side_by_side
 from hpc_exporter.collection.collected import Health
@@ -35,9 +36,13 @@ _THREAD_SWITCH_SECONDS = 0.0005
 
 class Daemon:
     def __init__(
-        self, config: Config, read_config: Callable[[], Config], make_tools: ToolMaker
+        self,
+        config: Config,
+        read_config: Callable[[], Config],
+        make_tools: ToolMaker,
+        is_demo: bool = False,
     ) -> None:
-        self._config = config
+        self._config, self._is_demo = config, is_demo
         self._read_config = read_config
         self._make_tools = make_tools
         self._ledger = Ledger(config.state_folder)
@@ -51,6 +56,7 @@ class Daemon:
 
     def run(self, listen: Address | None, web_config_file: Path | None) -> None:
         sys.setswitchinterval(_THREAD_SWITCH_SECONDS)
+        garbage.leave_full_collections_to_a_timer()
         server = WebServer(listen or self._config.listen, self._published, web_config_file)
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, self._on_signal)
@@ -83,12 +89,16 @@ class Daemon:
             self._stop_wanted = True
 
     def _supervise(self, serving: threading.Thread) -> None:
-        next_tick = 0.0
+        next_tick, next_collection = 0.0, time.monotonic() + garbage.FULL_COLLECTION_SECONDS
         while not self._stop_wanted:
             time.sleep(_SIGNAL_POLL_SECONDS)
             if self._reload_wanted:
                 self._reload_wanted = False
                 self._reload()
+                next_collection = 0  # for what the replaced collectors have kept
+            if time.monotonic() >= next_collection:
+                next_collection = time.monotonic() + garbage.FULL_COLLECTION_SECONDS
+                gc.collect()
             if time.monotonic() >= next_tick:
                 next_tick = time.monotonic() + _TICK_SECONDS
                 if not (serving.is_alive() and self._timers.are_alive()):
@@ -167,6 +177,15 @@ class Daemon:
                 send_new(mail, views, self._ledger)
 
             yield "mail", Task(partial(self._send, "mail", to_owners), mail.send_every)
+        if mail and mail.allocations:
+            from hpc_exporter.outputs.mail_allocations import tell_leads
+
+            def to_leads() -> None:
+                latest = [Snapshot.of(cluster.board.snapshot()) for cluster in self._clusters]
+                tell_leads(mail, latest, self._ledger)
+
+            every = mail.send_every or 5 * min(each.interval for each in self._config.clusters)
+            yield "mail to leads", Task(partial(self._send, "mail to leads", to_leads), every)
 
     def _send(self, output: str, send: Callable[[], None]) -> bool:
         # The first run would have nothing to send.
@@ -182,7 +201,10 @@ class Daemon:
 
     def _render(self, cluster: Cluster) -> bool:
         has_tried = cluster.board.has_tried(cluster.collectors)
-        self._shown[cluster.name] = self._exposition.update_cluster(cluster.board.snapshot())
+        latest = cluster.board.snapshot()
+        # At once, so that the data that it replaces is freed before rendering needs room.
+        self._shown[cluster.name] = self._exposition.with_health(latest)
+        self._shown[cluster.name] = self._exposition.update_cluster(latest)
         if has_tried:
             self._tried.add(cluster.name)
         if all(other.name in self._tried for other in self._clusters):
@@ -192,4 +214,13 @@ class Daemon:
     def _published(self) -> Published:
         is_ready = self._ready.is_set()  # first, so that the body is at least as new
         shown = [self._shown[c.name] for c in self._clusters if c.name in self._shown]
-        return Published(self._exposition.body, is_ready, shown, self._ledger)
+        explainers = {cluster.name: cluster.explainer for cluster in self._clusters}
+        return Published(
+            self._exposition.body,
+            is_ready,
+            shown,
+            self._ledger,
+            self._config,
+            self._is_demo,
+            explainers,
+        )

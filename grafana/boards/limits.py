@@ -16,6 +16,10 @@ _HOLDER = "cluster, account, user, qos, queue, resource"
 _BUDGET = f"max by ({_HOLDER}) (hpc_budget_seconds)"
 _BUDGET_USED = f"max by ({_HOLDER}) (hpc_budget_used_seconds)"
 _SPENT = f"{_BUDGET_USED} / ({_BUDGET} > 0)"
+_GRANT = "cluster, account, resource"
+_ALLOCATION_USED = f"max by ({_GRANT}) (hpc_allocation_used_ratio)"
+_ALLOCATION_ELAPSED = f"max by ({_GRANT}) (hpc_allocation_elapsed_ratio)"
+_ALLOCATED = "Needs `allocations` in the config."
 _LICENSE = "cluster, license"
 _RESERVATION = "cluster, reservation"
 _START = "hpc_reservation_start_timestamp_seconds"
@@ -81,6 +85,31 @@ BOARD = Board(
                     " and on (cluster) hpc_queue_candidate_jobs",
                 ),
                 steps=NOTABLE_IF_ANY,
+            ),
+        ],
+        "Allocations",
+        [
+            graph(
+                "Burn-down of allocations",
+                "The share that is left of each, and of its period. One that falls faster than its"
+                f" period runs out early. {_ALLOCATED}",
+                {
+                    "{{cluster}} {{account}} {{resource}}": f"clamp_min(1 - {_ALLOCATION_USED}, 0)",
+                    "{{cluster}} {{account}} {{resource}}, period": f"1 - {_ALLOCATION_ELAPSED}",
+                },
+                PERCENT,
+            ),
+            listing(
+                "Allocations in force",
+                f"With all accounts below. Use is missing while a part is unread. {_ALLOCATED}",
+                Column("Period passed", _ALLOCATION_ELAPSED, PERCENT),
+                Column("Used", _ALLOCATION_USED, PERCENT),
+                Column(
+                    "Runs out",
+                    f"1000 * max by ({_GRANT}) (hpc_allocation_runs_out_timestamp_seconds)",
+                    DATE,
+                ),
+                sort_by="Used",
             ),
         ],
         "Limits and budgets",

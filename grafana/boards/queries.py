@@ -31,7 +31,7 @@ def filtered(expression: str, variables: tuple[str, ...] = tuple(VARIABLES)) -> 
 
     def narrow(selector: re.Match[str]) -> str:
         name, own = selector.groups()
-        labels = _LABELS[name.removesuffix("_bucket")]
+        labels = _LABELS[name if name in _LABELS else name.rpartition("_")[0]]  # a histogram's part
         matchers = [_matcher(variable, name) for variable in variables if variable in labels]
         return f"{name}{{{', '.join(filter(None, [*matchers, own]))}}}".removesuffix("{}")
 

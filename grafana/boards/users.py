@@ -1,6 +1,6 @@
 from boards.layout import Board
 from boards.panels import AMOUNT, PLAIN, SECONDS, Column, Panel, graph, listing, ranking
-from boards.queries import WAITING, hours_held, total
+from boards.queries import WAITING, hours_held, in_range, total
 from hpc_collectors.records import ACTIVE_STATES, FINAL_STATES
 
 _RUNNING = '{state="running"}'
@@ -20,6 +20,17 @@ def _hours(resource: str, label: str) -> Panel:
         f"{name}s times the hours that jobs held them in the time range, running jobs included.",
         label,
         hours_held(resource, label),
+        AMOUNT,
+    )
+
+
+def _energy(label: str) -> Panel:
+    return ranking(
+        f"kWh by {label}",
+        "Of the jobs that finished in the time range, whoever the user."
+        " Needs the scheduler's measurement, or watts in the config.",
+        label,
+        f"{total(in_range('hpc_energy_joules_total'), label)} / 3600000",
         AMOUNT,
     )
 
@@ -99,6 +110,7 @@ BOARD = Board(
             _hours("gpu", "user"),
             _hours("gpu", "account"),
         ],
+        [_energy("account"), _energy("queue"), _energy("source")],
         "Who goes next",
         [
             listing(

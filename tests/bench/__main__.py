@@ -7,7 +7,21 @@ import sys
 
 from tests.system.service import DEPLOY, own_variables, settings
 
-PARTS = ("real_slurm", "cycle", "refusal", "ledger", "cost", "usage", "soak")
+PARTS = (
+    "real_slurm",
+    "cycle",
+    "cancels",
+    "refusal",
+    "ledger",
+    "cost",
+    "usage",
+    "suspects",
+    "runs",
+    "pbs_log",
+    "balance",
+    "questions",
+    "soak",
+)
 AS_SERVICE = os.environ | own_variables(settings(DEPLOY / "systemd/hpc-exporter.service"))
 
 print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")

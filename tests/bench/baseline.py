@@ -1,4 +1,4 @@
-"""Runs a benchmark on the first release too, so that its ratios hold on any machine."""
+"""Runs a benchmark on the last release too, so that its ratios hold on any machine."""
 
 import os
 import subprocess
@@ -6,7 +6,7 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
-RELEASE = "f4437cc"
+RELEASE = "4a0710a"
 CHECKOUT = Path(__file__).parents[2]
 
 

@@ -1,5 +1,6 @@
-"""A whole cycle, from output on disk to rendered bytes, here and on the first release."""
+"""A whole cycle, from output on disk to rendered bytes, here and on the last release."""
 
+import gc
 import json
 import secrets
 import subprocess
@@ -8,12 +9,12 @@ import tempfile
 import time
 import zlib
 from contextlib import contextmanager
+from importlib.util import find_spec
 from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
 from hpc_collectors.tools import Output, Tools
-from hpc_exporter import __version__
 from hpc_exporter.collection.cluster import Cluster
 from hpc_exporter.config.schema import ClusterConfig, Config
 from hpc_exporter.demo import azure
@@ -22,11 +23,11 @@ from hpc_exporter.ledger.store import Ledger
 from hpc_exporter.metrics.exposition import Exposition
 from tests.bench.baseline import both_releases
 from tests.bench.measure import peak_mib
+from tests.support.drift import Drifting
 
 NOW = 1_801_440_000 + 1800  # just after the first of a month, so that cost has little to backfill
 CLOCK = [NOW]
 SEPARATOR = "~5eed5eed~"
-IS_FIRST_RELEASE = __version__ == "0.1.0"
 
 
 class Load(NamedTuple):
@@ -41,6 +42,7 @@ LOADS = {
     "slurm": Load("slurm", 100_000, 2000),
     "pbs": Load("pbs", 100_000, 2000),
     "oar": Load("oar", 100_000, 2000),
+    "gridengine": Load("gridengine", 100_000, 2000),
     "large-site": Load("slurm", 100_000, 5000, has_a_month_of_counters=True),
     "million": Load("slurm", 31_000, 2000, queued_copies=50),
 }
@@ -97,7 +99,7 @@ def cycles(load, folder, tools):
         began = time.process_time()
         for name in sorted(cluster.collectors, key=lambda n: last.index(n) if n in last else -1):
             assert cluster.collect(name), name
-        exposition.update([cluster.board if IS_FIRST_RELEASE else cluster.board.snapshot()])
+        exposition.update([cluster.board.snapshot()])
         yield time.process_time() - began, exposition
 
 
@@ -110,7 +112,7 @@ def record(load, folder):
     if load.has_a_month_of_counters:
         add_a_month_of_counters(Ledger(folder / "state"), world)
     Exposition.update = lambda *_: None
-    tools = Recorded(folder, simulator("bench", world, lambda: CLOCK[0]))
+    tools = Recorded(folder, Drifting(simulator("bench", world, time.time), time.time))
     list(cycles(load, folder / "recording", tools))
     for listing in folder.glob("squeue-*") if load.queued_copies else ():
         multiply_waiting_jobs(listing, load.queued_copies)
@@ -120,16 +122,30 @@ def multiply_waiting_jobs(listing, copies):
     """Makes 1,000,000 jobs of some waiting ones, as users do who submit a script in a loop."""
     header, *rows = listing.read_text().splitlines(keepends=True)
     rows = [row.split(SEPARATOR, 2) for row in rows if f"{SEPARATOR}PENDING{SEPARATOR}" in row]
-    kinds = [rest for raw_id, job_id, rest in rows if raw_id == job_id]
+    kinds = [(int(raw_id), rest) for raw_id, job_id, rest in rows if raw_id == job_id]
     with listing.open("w") as file:
         file.write(header)
         for number in range(1_000_000):
-            rest = kinds[number // copies % len(kinds)]
-            file.write(f"{number + 1}{SEPARATOR}{number + 1}{SEPARATOR}{rest}")
+            lap, kind = divmod(number // copies, len(kinds))
+            original, rest = kinds[kind]
+            own = (2 * original + lap) * copies + number % copies  # a job keeps its id
+            file.write(f"{own}{SEPARATOR}{own}{SEPARATOR}{rest}")
 
 
 def replay(load, folder):
-    seconds, expositions = zip(*cycles(load, folder / "state", Recorded(folder)), strict=True)
+    timed_share = 0  # of a full garbage collection, in a cycle of a minute
+    if find_spec("hpc_exporter.garbage"):  # as the daemon does, but not yet that of 0.2.0
+        from hpc_exporter import garbage
+
+        garbage.leave_full_collections_to_a_timer()
+        timed_share = 60 / garbage.FULL_COLLECTION_SECONDS
+    done = []
+    for spent, exposition in cycles(load, folder / "state", Recorded(folder)):
+        began = time.process_time()
+        if timed_share:
+            gc.collect()
+        done.append((spent + timed_share * (time.process_time() - began), exposition))
+    seconds, expositions = zip(*done, strict=True)
     body, peak = expositions[0].body, peak_mib()
     series = body.plain.count(b"\nhpc_")
     print(json.dumps([seconds[0], min(seconds[1:]), peak, series, len(body.gzipped)]))
@@ -155,6 +171,8 @@ if __name__ == "__main__":
     if sys.argv[1:2] in (["record"], ["replay"]):
         # Both clocks, since a deadline would have the two steps ask different questions.
         time.time = time.monotonic = lambda: CLOCK[0]
+        if early := sys.modules.get("hpc_collectors.remembered"):  # it has bound the real one
+            early.monotonic = time.monotonic
         globals()[sys.argv[1]](LOADS[sys.argv[2]], Path(sys.argv[3]))
     else:
         with both_releases() as releases:

@@ -101,12 +101,15 @@ def look_up(site, count):
         user = Selection(users=frozenset([f"user{pick(USERS)}"]))
         return runs.overlapping(ledger, "c", *month(), user, count)
 
+    def hinted(**hint):
+        return runs.overlapping(ledger, "c", *month(), Selection(), count, hint=runs.Hint(**hint))
+
     questions = {
         "one job": lambda: runs.of_job(ledger, "c", str(FIRST_ID + pick(count // 150) * 150 + 99)),
         "an array": lambda: runs.of_job(ledger, "c", str(FIRST_ID + pick(count // 150) * 150 + 49)),
         "one user's month": of_user,
-        "one node's month": lambda: runs.on_node(ledger, "c", f"node{pick(2000):04}", month()),
-        "a month's out_of_memory": lambda: runs.in_state(ledger, "c", "out_of_memory", month()),
+        "one node's month": lambda: hinted(nodes=[f"node{pick(2000):04}"]),
+        "a month's out_of_memory": lambda: hinted(states=["out_of_memory"]),
     }
     for (title, ask), source in product(questions.items(), ("disk", "cache")):
         times, found = [], []

@@ -1,4 +1,4 @@
-"""The daemon on a real Slurm with 50,000 pending jobs."""
+"""The daemon on a real Slurm with 50,000 pending jobs, of which no two are alike."""
 
 import os
 import re

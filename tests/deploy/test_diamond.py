@@ -11,9 +11,9 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-import trustme
 
 from hpc_exporter.outputs.graphite import values_by_path
+from tests.support.plain_ca import plain_authority
 from tests.support.program import Program
 from tests.support.scrape import Scrape
 
@@ -149,8 +149,8 @@ def test_a_fault_is_logged_and_nothing_is_published(collect, daemon, caplog, opt
 def test_reads_through_tls_with_a_client_certificate_and_a_password(
     collect, daemon, tmp_path, caplog
 ):
-    authority = trustme.CA()
-    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority = plain_authority()
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.verify_mode = ssl.CERT_REQUIRED
     authority.configure_trust(context)
     authority.issue_cert("127.0.0.1").configure_cert(context)

@@ -42,7 +42,7 @@ def site(program, replay, mail_server, carbon):
     """Two users, one of whom is called as the other is spelt; each has a job and a run."""
     cluster, now = replay_lab(replay) | {"name": HOSTILE}, int(time.time())
     named = dict.fromkeys(("Account", "Partition", "QOS", "Name", "JobName"), HOSTILE)
-    tres = "cpu=64,mem=1000M,node=1"
+    tres = "billing=64,cpu=64,mem=1000M,node=1"
     active = {"State": "RUNNING", "tres-alloc": tres, "TimeUsed": "9:00:00", "NodeList": "n1"}
     active |= {"SubmitTime": now - 40000, "StartTime": now - 32400, "TimeLimit": "1-00:00:00"}
     ended = {"State": "FAILED", "Submit": now - 40000, "Start": now - 36060, "End": now - 60}

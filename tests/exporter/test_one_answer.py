@@ -5,22 +5,27 @@ Each seed picks a moment and a size of the demo, whose Slurm has a Prometheus an
 
 import csv
 import json
+import os
 import random
 import re
-import time
 from collections import Counter, defaultdict
+from itertools import accumulate, pairwise
 
 import pytest
 from pytest import approx
 
 from hpc_collectors.records import WAITING_STATES
+from hpc_exporter.analysis.waste import all_rules
 from tests.released.golden import words_of
-from tests.support import cranked, frozen
+from tests.support import cranked, frozen, restless
+from tests.support.restless import MONTHS_END
 from tests.support.scrape import Scrape
 
 SEEDS = (1, 2)
+LONG_SEEDS = range(1, 1 + int(os.environ.get("LONG_SEEDS", "1")))  # set it for a longer search
+SKIPPED = ("usage", "gpu_metrics", "nodes", "history", "cost", "queue")
 CLUSTERS = [f"demo-{kind}" for kind in ("slurm", "pbs", "oar", "gridengine")]
-HOUR, MONTHS_END = 3600, 1_801_440_000  # 2027-02-01 UTC
+HOUR = 3600
 CONFIG = """\
 new_series_delay: 0s
 mail:
@@ -87,8 +92,10 @@ def test_findings_in_the_command_the_metrics_and_the_mail(site):
     letters = site.text("waste --running").split("\nTo: ")[1:]
     mailed = {letter.split()[0]: " ".join(letter.split()) for letter in letters}
     assert sum(text.count(" on demo-") for text in mailed.values()) == len(found)
+    headings = {rule.name: rule.heading for rule in all_rules()}
     for _, f in found:
-        assert " ".join(f"{f['title']} {f['figures']} {f['advice']}".split()) in mailed[f["user"]]
+        title = f["title"].replace(f["rule"], headings[f["rule"]])
+        assert " ".join(f"{title} {f['figures']} {f['advice']}".split()) in mailed[f["user"]]
 
 
 def test_waste_on_the_page(site):
@@ -168,24 +175,58 @@ def test_a_report_is_the_same_from_the_ledger_as_from_the_scheduler(site):
             assert one[key] and all(a == approx(b) for a, b in pairs)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+def changes(world, moments):
+    """What befell its jobs from each moment to the next."""
+    seen = set()
+    for before, after in pairwise({job.id: job for job in world.active(at)} for at in moments):
+        seen |= {"came" for _ in after.keys() - before.keys()}
+        for old in before.values():
+            if not (new := after.get(old.id)):
+                seen.add("ended" if old.started else "cancelled")
+            elif old.started != new.started:
+                seen.add("requeued" if old.started else "started")
+            elif old.time_limit != new.time_limit:
+                seen.add("altered")
+    return seen
+
+
+def figures(metrics):
+    return {
+        (sample.name, *sorted(sample.labels.items())): sample.value
+        for sample in metrics.samples
+        if not OF_WATCHING.search(sample.name)
+    }
+
+
+@pytest.mark.parametrize("seed", LONG_SEEDS)
 def test_a_long_running_daemon_equals_a_fresh_once(call, tmp_path, seed):
     chance = random.Random(seed)
-    options = f"--demo --demo.jobs {chance.randrange(20, 40)} --config.file config.yml"
-    options += " --state-dir ."
-    (tmp_path / "config.yml").write_text(CONFIG)
-    steps, now = [], MONTHS_END - chance.randrange(2 * HOUR)
-    for pause in chance.sample([15, 15, 60, 400, 1800, 2 * HOUR], 6):
-        steps.append(cranked.Step(now := now + pause, reloads=chance.random() < 0.3))
-    *_, (served, _) = call(cranked.serve, tmp_path, options, steps)
-    fresh = call(frozen.run, tmp_path, f"once {options}", now)
-    old, new = (
-        {
-            (sample.name, *sorted(sample.labels.items())): sample.value
-            for sample in Scrape(text).samples
-            if not OF_WATCHING.search(sample.name)
-        }
-        for text in (served, fresh.out)
-    )
-    assert time.gmtime(now).tm_mon == 2 and len(new) > 1000
-    assert old == approx(new)
+    jobs = chance.randrange(36, 44)
+    options = f"--demo --demo.jobs {jobs} --config.file config.yml --state-dir"
+    waste = "waste: {grace: 2m, min_wasted_service_units: 1}"
+    (tmp_path / "config.yml").write_text(f"{CONFIG}{waste}")
+    # What a reload lets the daemon forget, the short cycles after it must keep up.
+    first = MONTHS_END - chance.randrange(HOUR, 2 * HOUR)
+    reloaded = MONTHS_END - chance.randrange(1, 600)
+    pauses = chance.sample([15, 60, 60, 120, 200, 300], 6)
+    *short, now = accumulate(pauses, initial=reloaded)
+    steps = [cranked.Step(first), cranked.Step(reloaded, reloads=True)]
+    steps += [cranked.Step(at, skips=tuple(chance.sample(SKIPPED, 2))) for at in short[1:]]
+    steps.append(cranked.Step(now))
+    assert reloaded < MONTHS_END < now
+    for number, scheduler in enumerate(restless.SCHEDULERS, 1):
+        seen = changes(restless.RestlessWorld(number, jobs), [*short, now])
+        assert seen == {"came", "started", "requeued", "altered", "ended", "cancelled"}, scheduler
+
+    *_, (served, _) = call(restless.serve, tmp_path, f"{options} .", steps)
+    metrics = Scrape(served)
+    assert metrics.total("hpc_finished_jobs_total", state="requeued")
+    assert metrics.total("hpc_wasteful_jobs")
+    fresh = call(restless.call, frozen.run, tmp_path, f"once {options} .", now)
+    assert figures(metrics) == approx(figures(Scrape(fresh.out)))
+    # That one took the daemon's word for what it had charged.
+    line = f"usage -s 2027-02-01 --cluster demo-slurm --json {options} empty"
+    (usage,) = json.loads(call(restless.call, frozen.run, tmp_path, line, now).out)
+    charged = positive(metrics.by("hpc_azure_cost_month_to_date", "account"))
+    costs = sums((row["account"], row["cost"]) for row in usage["rows"])
+    assert charged and charged == approx(costs, abs=1e-5)  # the report rounds

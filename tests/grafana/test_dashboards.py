@@ -23,9 +23,9 @@ def test_the_json_is_what_the_source_generates(tmp_path):
     assert not stale, "run grafana/generate.py"
 
 
-def test_seven_dashboards_link_to_each_other_and_keep_the_selection():
+def test_the_dashboards_link_to_each_other_and_keep_the_selection():
     assert [board["uid"] for board in BOARDS.values()] == list(BOARDS)
-    assert len(BOARDS) == 7
+    assert len(BOARDS) == 8
     for board, other in product(BOARDS.values(), repeat=2):
         (link,) = board["links"]
         assert link["type"] == "dashboards" and set(link["tags"]) <= set(other["tags"])
@@ -61,7 +61,7 @@ def test_variables_are_those_in_use(board):
     used = set(re.findall(r"\$\{?([a-z]+)", json.dumps(board["panels"])))
     assert used == {variable["name"] for variable in board["templating"]["list"]}
     assert board["templating"]["list"][0]["name"] == "datasource"
-    if board["uid"] != "hpc-health":
+    if board["uid"] not in ("hpc-health", "hpc-reliability"):
         assert used >= {"cluster", "queue", "account", "user"}
 
 

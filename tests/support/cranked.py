@@ -22,6 +22,7 @@ class Step(NamedTuple):
 
     moment: int
     reloads: bool = False
+    skips: tuple[str, ...] = ()  # the collectors whose timers are not due
 
 
 class _Timers:
@@ -37,8 +38,9 @@ class _Timers:
         if not isinstance(key, tuple):
             self.due.insert(0, key)
 
-    def turn(self):
+    def turn(self, skips=()):
         timed = (key for key, task in self.tasks.items() if task.interval)
+        timed = (key for key in timed if isinstance(key, tuple) or key.collector.name not in skips)
         self.due = sorted(timed, key=lambda key: isinstance(key, tuple))
         while self.due:
             assert self.tasks[key := self.due.pop(0)].run(), key
@@ -69,7 +71,7 @@ def serve(folder, options, steps):
                 if step.reloads:
                     os.kill(os.getpid(), signal.SIGHUP)
                     timers.tasks = timers.kept.get(timeout=60)
-                timers.turn()
+                timers.turn(step.skips)
                 while _BEHIND.search(metrics := get("metrics")):  # each turn reads for a time only
                     timers.turn()
                 answers.append((metrics, get("")))

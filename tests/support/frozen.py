@@ -65,7 +65,11 @@ def run(folder, line, at=NOW):
     os.chdir(folder)
     set_clock(at)
     out, err = (io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True) for _ in range(2))
-    with redirect_stdout(out), redirect_stderr(err), patch("time.sleep", skip_ahead):
+    # `watch` prints the age of its poll, which a busy machine would make more than 0.
+    began = time.monotonic()
+    monotonic = (lambda: began) if line.startswith("watch") else time.monotonic
+    clocks = patch.multiple(time, sleep=skip_ahead, monotonic=monotonic)
+    with redirect_stdout(out), redirect_stderr(err), clocks:
         try:
             code = main(shlex.split(line))
         except SystemExit as stop:

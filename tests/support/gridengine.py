@@ -43,6 +43,8 @@ class RecordedGridEngine(ProcessTools):
         self._captures = {name: (CAPTURES / name).read_bytes() for _, _, name in ANSWERS}
         self._answers = []
         self.answer("qconf", "-spl", b"mpi\nsmp\n")
+        self.answer("qconf", "-srqs", failure="No resource quota set found")
+        self.answer("qstat", "-s hu", b"<job_info>\n</job_info>\n")
         self.answer("qconf", "-ssconf", b"schedd_job_info  true\n")
 
     def edit(self, capture, old, new):

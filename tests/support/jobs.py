@@ -7,6 +7,8 @@ from pathlib import Path
 from hpc_collectors.errors import UnknownJob
 from hpc_collectors.records import Identity, Job, Listing
 from hpc_collectors.scheduler import Scheduler
+from hpc_exporter.analysis.ceilings import Ceilings
+from hpc_exporter.analysis.suggestion import PastRuns
 from hpc_exporter.config.schema import ClusterConfig, Config
 from hpc_exporter.ledger.store import Ledger
 from hpc_exporter.outputs.mail_items import items_of
@@ -38,6 +40,14 @@ def running(job_id="1", **fields):
 def finished(job_id="1", **fields):
     """The same job, completed after its 2 h."""
     return running(job_id, **{"state": "completed", "ended": 2000 + 2 * HOUR, **fields})
+
+
+def suggest(runs, ceilings=None):
+    """For these runs of one program."""
+    past = PastRuns()
+    for job in runs:
+        past.add(job)
+    return past.suggestion(ceilings or Ceilings())
 
 
 def snapshot_of(*jobs, cluster="alpha", nodes=None, config=None, scheduler="plain", **keys):

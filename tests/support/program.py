@@ -119,7 +119,7 @@ class Program:
         from hpc_exporter.ledger.store import Ledger
 
         with Ledger(self.state, converts=False).transaction(write=False) as db:
-            return outages.within(db, cluster, Span(since, int(time.time()) + 1))
+            return outages.load(db, cluster).within(Span(since, int(time.time()) + 1))
 
     def close(self):
         for daemon in self._daemons:

@@ -51,6 +51,7 @@ def replay_lab(replay):
     replay.add("scontrol", policies / "assoc-mgr.txt", when="show assoc_mgr")
     replay.add("scontrol", "No reservations in the system\n", when="show reservation")
     replay.add("sshare", policies / "sshare.txt", when="NormShares")
+    replay.add("sacctmgr", "Account|ParentName\nroot|\nphysics|root\n", when="show assoc")
     cluster = {"name": "lab", "scheduler": "slurm", "commands": replay.commands}
     return cluster | {"collectors": {"usage": False}}
 

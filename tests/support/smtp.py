@@ -27,7 +27,7 @@ class Letter(NamedTuple):
 class MailServer:
     """Given a folder for the client's files, it demands STARTTLS and a login."""
 
-    def __init__(self, secure_in=None):
+    def __init__(self, secure_in=None, authority=None, certificate=None):
         self.letters = []
         self.refused = set()  # recipients
         self.logins = 0
@@ -37,7 +37,9 @@ class MailServer:
             "from": "HPC team <hpc@example.org>",
             "to": "{user}@example.org",
         }
-        options = self._secure(secure_in) if secure_in else {}
+        options = (
+            self._secure(secure_in, authority or trustme.CA(), certificate) if secure_in else {}
+        )
         self._controller = Controller(
             self, "127.0.0.1", port, server_hostname="localhost", ready_timeout=30, **options
         )
@@ -64,8 +66,7 @@ class MailServer:
         self.letters.append(Letter(envelope.mail_from, envelope.rcpt_tos, message))
         return "250 OK"
 
-    def _secure(self, folder):
-        authority = trustme.CA()
+    def _secure(self, folder, authority, certificate):
         authority.cert_pem.write_to_path(folder / "ca.pem")
         (folder / "password").write_text(PASSWORD + "\n")
         self.config |= {
@@ -75,7 +76,7 @@ class MailServer:
             "password_file": str(folder / "password"),
         }
         context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-        authority.issue_cert("127.0.0.1").configure_cert(context)
+        (certificate or authority.issue_cert("127.0.0.1")).configure_cert(context)
         return {
             "tls_context": context,
             "require_starttls": True,

@@ -165,7 +165,7 @@ def shared_slurm():
 
 @pytest.fixture(scope="session", params=RELEASES)
 def slurm_release(request):
-    """Runs a test on each release. `-k 24.11` chooses one."""
+    """Runs a test on each of RELEASES, unless a mark of slurm_lab.py names others."""
     return request.param
 
 

@@ -1,9 +1,10 @@
-"""Stand-ins for the GPU exporters, and a proxy that guards a Prometheus as a site's would."""
+"""Stand-ins for the GPU exporters, and for the proxies that sites put before a Prometheus."""
 
 import ssl
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qsl, urlencode
 
 import trustme
 
@@ -42,6 +43,19 @@ def guard(url, authorizations, ca_file):
         return http_get(url + request.path) if is_known else (401, b"")
 
     return _serving(answer, tls)
+
+
+def aligner(url):
+    """Moves a range's start and end down to multiples of its step, as Thanos's frontend does."""
+
+    def answer(request):
+        path, _, query = request.path.partition("?")
+        asked = dict(parse_qsl(query))
+        step = int(asked["step"])
+        asked |= {key: int(asked[key]) // step * step for key in ("start", "end")}
+        return http_get(f"{url}{path}?{urlencode(asked)}")
+
+    return _serving(answer)
 
 
 @contextmanager

@@ -43,6 +43,18 @@ class GridEngineLab:
         job = ("-b", "y", "-shell", "n", "/bin/sh", "-c", script)
         return self.run("qsub", "-terse", *where, *options, *job, user=user).strip()
 
+    def qconf(self, option, text):
+        """Adds or changes an object, from the text that qconf shows for one."""
+        (path := self.folder / "object").write_text(text + "\n")
+        self.run("qconf", option, path)
+
+    def add_queue(self, name, **settings):
+        """Like all.q, but for these settings."""
+        text = self.run("qconf", "-sq", "all.q")
+        for key, value in (settings | {"qname": name}).items():
+            text = re.sub(rf"(?m)^{key} .*", f"{key} {value}", text)
+        self.qconf("-Aq", text)
+
     def queue(self):
         """The rows of plain qstat, one for each task."""
         rows = (line.split() for line in self.run("qstat", "-u", "*", "-g", "d").splitlines()[2:])
@@ -82,11 +94,22 @@ class GridEngineLab:
         return done.stdout
 
 
+@contextmanager
+def empty_lab():
+    lab = GridEngineLab(Path(tempfile.mkdtemp(prefix="gridengine-lab-", dir="/tmp")))
+    lab.folder.chmod(0o755)
+    try:
+        lab.do("up")
+        yield lab
+    finally:
+        if (lab.folder / "env").exists():
+            lab.do("down")
+        shutil.rmtree(lab.folder)
+
+
 @pytest.fixture(scope="module")
 def gridengine_lab():
     """Shared by the tests of a file: leave its queue as you found it."""
-    lab = GridEngineLab(Path(tempfile.mkdtemp(prefix="gridengine-lab-", dir="/tmp")))
-    lab.folder.chmod(0o755)
 
     def has_settled():
         assert len(re.findall(r"^\w+\.q:", lab.accounting.read_text(), re.MULTILINE)) == RECORDS
@@ -94,12 +117,7 @@ def gridengine_lab():
         assert "Eqw" in (row["state"] for row in lab.queue())
         assert "error state" in lab.run("qstat", "-j")
 
-    try:
-        lab.do("up")
+    with empty_lab() as lab:
         lab.do("load")
         eventually(has_settled, 180, 0.5)
         yield lab
-    finally:
-        if (lab.folder / "env").exists():
-            lab.do("down")
-        shutil.rmtree(lab.folder)

@@ -24,6 +24,10 @@ def _run(*argv, cwd="/"):
     return done.stdout
 
 
+def change(statement):
+    _run(*_PSQL, "-c", statement)
+
+
 class OarLab:
     def __init__(self, folder):
         self.folder = folder
@@ -48,6 +52,17 @@ class OarLab:
 
     def job_id(self, name):
         return str(self.sql(f"SELECT min(job_id) FROM jobs WHERE job_name = '{name}'")[0][0])
+
+    @contextmanager
+    def emptied(self):
+        """A new cluster without jobs, after which the workload is loaded anew."""
+        for action in ("down", "up"):
+            self.do(action)
+        try:
+            yield self
+        finally:
+            for action in ("down", "up", "load"):
+                self.do(action)
 
     @contextmanager
     def unreachable(self, node):

@@ -42,9 +42,16 @@ class Server:
 
 
 class Prometheus(Server):
-    def __init__(self, folder, targets, scrape_config=None, **config):
-        """Scrapes each second. `scrape_config` and `config` add keys to its job and its file."""
+    def __init__(self, folder, targets, scrape_config=None, past=(), **config):
+        """Scrapes each second. `scrape_config` and `config` add keys to its job and its file.
+
+        It starts with the samples of `past`: lines of OpenMetrics, each with its time.
+        """
         folder.mkdir()
+        if past:
+            (folder / "past").write_text("\n".join([*past, "# EOF\n"]))
+            load = ["promtool", "tsdb", "create-blocks-from", "openmetrics", "past", "data"]
+            subprocess.run(load, cwd=folder, check=True, capture_output=True)
         job = {"job_name": "hpc-exporter", "honor_labels": True}
         job |= {"static_configs": [{"targets": list(targets)}], **(scrape_config or {})}
         each_second = {"scrape_interval": "1s", "evaluation_interval": "1s"}

@@ -15,14 +15,20 @@ from pathlib import Path
 
 import pytest
 
+from hpc_collectors.process import ProcessTools
+from hpc_collectors.slurm.scheduler import Slurm
 from tests.support.program import eventually
 from tests.system.locks import machine_lock
 
 SCRIPT = Path(__file__).parent / "lab" / "slurm-lab"
 RELEASES = ("22.05", "24.11")
+NEWEST = "26.05"
 SPARE_NODE = "spare-with-a-long-name-01"
 # For a test whose fixtures would run it on each release, though the release cannot matter to it.
 on_one_release = pytest.mark.parametrize("slurm_release", RELEASES[:1], indirect=True)
+# For a test of something in which the newest release differs from the others.
+on_all_releases = pytest.mark.parametrize("slurm_release", (*RELEASES, NEWEST), indirect=True)
+on_newest_release = pytest.mark.parametrize("slurm_release", [NEWEST], indirect=True)
 
 
 class SlurmLab:
@@ -33,8 +39,10 @@ class SlurmLab:
     With `env`, any user gets this lab and this release's commands, which are in the folder `bin`.
     `env_without_others` has nothing else on its PATH, so that no other scheduler is found.
 
-    `release` is one of RELEASES: Debian 12's own Slurm, or Debian 13's. Jobs on 24.11 see the
-    host's users and files, but Debian 13's /usr, which has little more than bash and python3.
+    `release` is one of RELEASES, which are Debian 12's own Slurm and Debian 13's, or NEWEST. That
+    is Debian testing's, which moves on, so no test may count on its exact version. Jobs on the
+    later two see the host's users and files, but their own release's /usr, which has little more
+    than bash and python3.
 
     `profile` is one of the following; lab/slurm/PROFILE.conf has each figure.
 
@@ -96,6 +104,20 @@ class SlurmLab:
     def __exit__(self, *_):
         self._undo.close()
 
+    @contextmanager
+    def sibling(self):
+        """A second cluster, `two`, in a federation with this one. Only alice has an account."""
+        shared = ("AuthInfo=", "AccountingStoragePort=", "AccountingStoragePass=")
+        lines = [line for line in self.conf.read_text().splitlines() if line.startswith(shared)]
+        self.run("sacctmgr", "-i", "add", "cluster", "two")
+        self.run("sacctmgr", "-i", "add", "account", "physics", "cluster=two")
+        self.run("sacctmgr", "-i", "add", "user", "alice", "account=physics", "cluster=two")
+        with SlurmLab(release=self.release, settings=["ClusterName=two", *lines]) as two:
+            self.run("sacctmgr", "-i", "add", "federation", "both", "clusters=lab,two")
+            for lab in (self, two):
+                eventually(lambda lab=lab: "Yes/Yes" in lab.run("scontrol", "show", "federation"))
+            yield two
+
     def control(self, action, *args):
         argv = [SCRIPT, action, self.folder, *map(str, args)]
         done = subprocess.run(argv, env=os.environ | self._settings, capture_output=True, text=True)
@@ -103,9 +125,8 @@ class SlurmLab:
 
     def run(self, *argv, user=None):
         """The stdout of a Slurm command, with times in epoch seconds."""
-        become = ["setpriv", f"--reuid={user}", f"--regid={user}", "--clear-groups"] if user else []
         done = subprocess.run(
-            [*become, *map(str, argv)],
+            [*_become(user), *map(str, argv)],
             env=os.environ | self.env | {"SLURM_TIME_FORMAT": "%s"},
             cwd=self.folder / "out",
             capture_output=True,
@@ -113,6 +134,14 @@ class SlurmLab:
         )
         assert done.returncode == 0, done.stderr
         return done.stdout
+
+    def commands(self, user=None):
+        """A cluster's `commands:` that reach this lab from anywhere, as `user` if one is given."""
+        before = [*_become(user), "env", f"SLURM_CONF={self.conf}"]
+        return {tool: [*before, str(self.bin / tool)] for tool in Slurm.tool_names}
+
+    def scheduler(self, user=None):
+        return Slurm(ProcessTools(60, commands=self.commands(user)))
 
     def rows(self, *argv):
         return [line.split("|") for line in self.run(*argv).splitlines()]
@@ -145,7 +174,7 @@ class SlurmLab:
         """Waits until a running job's run time, as Slurm counts it, has grown by `seconds`."""
 
         def run_time():
-            minutes, rest = self.run("squeue", "-h", "-j", job_id, "-o", "%M").split(":")
+            minutes, rest = self.run("squeue", "--local", "-hj", job_id, "-o%M").split(":")
             return 60 * int(minutes) + int(rest)
 
         target = run_time() + seconds
@@ -218,6 +247,10 @@ class SlurmLab:
             yield
         finally:
             os.kill(pid, signal.SIGCONT)
+
+
+def _become(user):
+    return ["setpriv", f"--reuid={user}", f"--regid={user}", "--clear-groups"] if user else []
 
 
 @contextmanager

@@ -18,14 +18,13 @@ from tests.system import packages
 from tests.system.packages import CHECKOUT
 
 LAB = Path(__file__).with_name("lab")
-RELEASED = "f4437cc"  # 0.1.0
 CONFIG = "/etc/hpc-exporter/config.yml"
 ENVIRONMENT = "/etc/hpc-exporter/environment"
 LEDGER = "/var/lib/hpc-exporter/ledger.sqlite"
 DROP_INS = "/etc/systemd/system/hpc-exporter.service.d"
 
 _SLURM = ("munge", "mariadb-server", "slurmctld", "slurmd", "slurmdbd", "slurm-client")
-_LATER = "python3-venv rpm prometheus"
+_LATER = "python3-venv rpm prometheus acl"
 _CLEAN_UP = """
     dpkg --purge hpc-exporter
     ! command -v rpm || ! rpm -q hpc-exporter || rpm -e hpc-exporter
@@ -34,7 +33,10 @@ _CLEAN_UP = """
 
 
 class Machine:
-    """/srv holds new.deb, new.rpm, the unpacked tarball, the clones `old` and `new`, and wheels."""
+    """/srv holds new.deb, new.rpm, the unpacked tarball, the clones `old` and `new`, and wheels.
+
+    The clone `old` is 0.1.0. /srv/0.2.0 holds that release's packages, under the same names.
+    """
 
     def __init__(self, folder):
         self.folder = folder
@@ -97,10 +99,10 @@ class Machine:
             return db.execute("PRAGMA user_version").fetchone()[0]
 
     def finish_a_job(self):
-        """Returns how many jobs sacct then knows as completed."""
+        """Returns how many of root's jobs sacct then knows as completed."""
 
         def completed():
-            return len(self.sh("sacct -anX -s CD -S now-1days -E now -o JobID").split())
+            return len(self.sh("sacct -nX -u root -s CD -S now-1days -E now -o JobID").split())
 
         wanted = completed() + 1
         self.sh("cd /tmp; srun --quiet true")
@@ -132,20 +134,24 @@ def booted(folder):
 
 
 def _gather_supplies(srv):
-    for name in ("old", "new", "tarball"):
+    for name in ("old", "new"):
         (srv / name).mkdir(parents=True)
     needed = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]["dependencies"]
     download = [sys.executable, "-m", "pip", "download", "-q", "--only-binary=:all:"]
     subprocess.run(
         [*download, "--python-version=3.11", "-d", srv / "wheels", "hatchling", *needed], check=True
     )
+    packages.check_out("0.1.0", srv / "old")
+    sources = ("README.md", "pyproject.toml", "collectors", "exporter", "deploy", "grafana")
+    subprocess.run(["cp", "-R", *sources, srv / "new"], cwd=CHECKOUT, check=True)
     packages.build()
+    _supply_packages(packages.DIST, srv)
+    _supply_packages(packages.built_by("0.2.0"), srv / "0.2.0")
+
+
+def _supply_packages(dist, folder):
+    (folder / "tarball").mkdir(parents=True)
     for suffix in ("deb", "rpm"):
-        shutil.copy(packages.package(suffix), srv / f"new.{suffix}")
-    script = f"""
-        git archive {RELEASED} | tar -xC "$0/old"
-        cp -R README.md pyproject.toml collectors exporter deploy grafana "$0/new"
-        tar -xf "$1" --strip-components 1 -C "$0/tarball"
-    """
-    argv = ["bash", "-eo", "pipefail", "-c", script, srv, packages.package("tar.gz")]
-    subprocess.run(argv, cwd=CHECKOUT, check=True)
+        shutil.copy(packages.package(suffix, dist), folder / f"new.{suffix}")
+    unpack = ["tar", "-xf", packages.package("tar.gz", dist), "--strip-components=1"]
+    subprocess.run(unpack, cwd=folder / "tarball", check=True)

@@ -256,6 +256,20 @@ def test_headlines_are_the_exporters_figures(site, narrowed):
     assert shown("hpc-azure-cost", "Per hour now, $currency") == total("hpc_azure_cost_per_hour")
 
 
+def test_the_demos_troubles_show_on_the_reliability_dashboard(site):
+    def shown(title):
+        chosen = site.everything(BOARDS["hpc-reliability"]) | {"cluster": "demo-slurm"}
+        return site.run(target_of("hpc-reliability", title), chosen)
+
+    assert [dict(row)["node"] for row in shown("Nodes that kill jobs")] == ["node00009"]
+    failed = {dict(row)["node"]: count for row, count in shown("Nodes that failed").items()}
+    assert failed == {"node00003": 1, "node00006": 1, "node00008": 4}  # 0, 9, 18 and 27 days ago
+    for title in ("Suspects", "Failed repeatedly"):
+        assert list(shown(title).values()) == [1]
+    (repair,) = shown("Time to repair").values()
+    assert repair == pytest.approx(3 * 3600)  # that of the night, the only one in the range
+
+
 def test_an_unknown_count_is_not_shown_as_zero(site):
     board, running = BOARDS["hpc-overview"], target_of("hpc-overview", "Running jobs")
     assert list(site.run(running, site.everything(board) | {"user": "idle"}).values()) == [0]
@@ -297,10 +311,12 @@ def test_totals_survive_drop_labels(sites):
                 if re.search("hpc_node_unavailable|hpc_reservation", target["expr"]):
                     assert sorted(found.values()) == sorted(expected.values()), panel["title"]
                 elif not re.search(BY_TIMING, target["expr"]):
-                    assert found == pytest.approx(expected), panel["title"]
+                    # A sample of use is dated by the listing's age, which passes in real time.
+                    assert found == pytest.approx(expected, rel=1e-3), panel["title"]
     assert empty == {
         *("Fair share", "Karma", "Largest running jobs", "Largest running GPU jobs"),
         *("Budgets", "Fullest budget", "Shares of accounts"),
+        *("Burn-down of allocations", "Allocations in force"),
         "Budgets of accounts this month, $currency",
     }
 

@@ -247,8 +247,8 @@ def test_owners_are_mailed_once(program_as, slurm_lab, work, tmp_path, bob_has_a
     assert server.recipients == ["carol.smith@example.org", "bob@example.org"]
     letter = server.letters[1]
     assert "Bcc" not in letter.message and letter.body.startswith("Dear Bøb Example,")
-    assert re.search(rf"Job {idle} \(idle\\nBcc.*low_cpu", letter.body)
-    assert re.search(rf"Job {greedy} .*excess_memory", letter.body)
+    assert re.search(rf"Job {idle} \(idle\\nBcc.*idle CPUs", letter.body)
+    assert re.search(rf"Job {greedy} .*unused memory", letter.body)
     assert "Ask for no more than 250 MiB." in letter.body  # the node has 16,000 MiB for 64 CPUs
 
 

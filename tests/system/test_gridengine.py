@@ -1,6 +1,8 @@
 """The installed program on real Grid Engine, with qstat, qhost and qacct giving what to expect."""
 
+import bz2
 import json
+import lzma
 import re
 import shutil
 import subprocess
@@ -144,7 +146,7 @@ def test_use_of_running_jobs(scheduler, lab):
         ("error", "/nonexistent/out"),
         ("later", "no earlier than"),
         ("too-wide", "only offers"),
-        ("over-quota", "qquota"),
+        ("over-quota", "quota per_user/1 allows slots=8, and qquota shows slots=2 in use"),
     ],
 )
 def test_why_a_job_waits(scheduler, lab, name, words):
@@ -189,8 +191,8 @@ def test_nodes_matches_qhost(alice, lab):
 def test_waste_and_efficiency_advise_in_its_own_options(alice, lab):
     def finds_the_jobs_that_sleep():
         said = " ".join(alice.run("waste").stdout.split())
-        # `busy` asks for 1G for each of four slots, and must keep all four.
-        assert re.search(r"\(busy\)[^(]*\(\d+%\)[^(]*Submit with: -pe smp 1 -l h_vmem=4G", said)
+        # Of the 4G of `busy`, one slot keeps its share of the host's memory.
+        assert re.search(r"\(busy\)[^(]*\(\d+%\)[^(]*Submit with: -pe smp 1 -l h_vmem=1092M", said)
         assert re.search(r"array-done .*excess_time .*Submit with: -l h_rt=0:10:00", said)
 
     eventually(finds_the_jobs_that_sleep, pause=1)
@@ -262,7 +264,14 @@ def test_over_ssh(program_as, open_folder, lab):
     ssh = ["ssh", "-F", "none", *(f"-o{key}={value}" for key, value in options.items())]
     program = program_as("nobody")
     far = {"ssh": "ge-bob@127.0.0.1", "sge_root": str(lab.folder), "qmaster_port": lab.port}
+    far["accounting_file"] = str(folder / "accounting")
     program.configure(LAB | far | {"commands": {"ssh": ssh}, "backfill": "1h"})
+    # All records but the last go into packed files, in a folder.
+    lines = re.split(rb"(?m)^(?=\w+\.q:)", lab.accounting.read_bytes())
+    (folder / "accounting.d").mkdir()
+    (folder / "accounting.d/1.bz2").write_bytes(bz2.compress(b"".join(lines[:5])))
+    (folder / "accounting.d/2.xz").write_bytes(lzma.compress(b"".join(lines[5:-1])))
+    (folder / "accounting").write_bytes(lines[-1])
     sshd = subprocess.Popen(["/usr/sbin/sshd", "-Df", folder / "sshd_config", "-E", folder / "log"])
     try:
         eventually(lambda: is_listening(port), 10)
@@ -351,7 +360,7 @@ def test_qmaster_stops_and_starts_and_the_file_is_rotated(exporter, scheduler, l
 
 
 def test_an_outage_is_recorded_from_what_the_daemon_sees(exporter, lab):
-    """It comes last, since Grid Engine closes no queue under the lab's advance reservation."""
+    """It comes late, since Grid Engine closes no queue under the lab's advance reservation."""
 
     def stays():
         return {stay[0].node: stay for stay in exporter.outages(since).outages}
@@ -377,3 +386,21 @@ def test_an_outage_is_recorded_from_what_the_daemon_sees(exporter, lab):
     (phase,) = stays()[host]
     assert phase.state == "maintenance"
     assert (phase.start, phase.end) == pytest.approx((disabled, enabled), abs=5)
+    (report,) = exporter.json("reliability")
+    rows = {n["node"]: (n["outages"], n["planned_out_seconds"]) for n in report["nodes"]}
+    assert rows == {"ge-dead": (1, 0), host: (0, phase.end - phase.start)}
+
+
+def test_the_drain_command_takes_the_host_out(scheduler, lab):
+    """As above, it needs the reservation gone."""
+
+    def states():
+        return {node.name: node.state for node in scheduler.nodes().records}
+
+    if "course" in lab.run("qrstat", "-u", "*"):
+        lab.run("qrdel", "-f", "1")
+        eventually(lambda: "course" not in lab.run("qrstat", "-u", "*"))
+    (host,) = {host for job in scheduler.history(0, int(time.time())).records for host in job.hosts}
+    eventually(lambda: states()[host] in ("idle", "mixed", "allocated"))
+    lab.run(*scheduler.drain_command(host))
+    assert states()[host] in ("draining", "drained")

@@ -40,7 +40,6 @@ OUTCOMES = {
     "late": "timeout",
     "deleted": "cancelled",
     "watched": "completed",
-    None: "preempted",  # the best-effort job, if it started ahead of those after it
 }
 
 
@@ -203,7 +202,7 @@ def test_efficiency_knows_time_only(program_as, oar_lab):
     assert (job["cpus"], job["time_efficiency"]) == (6, seconds / 3600)
     assert (job["cpu_efficiency"], job["memory_efficiency"]) == (None, None)
     (advice,) = (each for each in report["suggestions"] if each["name"] == "ended")
-    assert re.fullmatch(r"-l \S*resource_id=\d,walltime=0:10:00", advice["options"])
+    assert advice["options"] == "-l core=6,walltime=0:10:00"
 
 
 def test_check_passes_and_names_a_stopped_database(exporter, oar_lab):
@@ -247,7 +246,8 @@ def test_the_daemon_rides_out_a_stopped_database(exporter, oar_lab):
         return daemon.scrape().total("hpc_collector_up", collector=collector)
 
     eventually(lambda: up("queue") == up("ledger") == 1)
-    finished = daemon.scrape().total("hpc_finished_jobs_total")
+    ((finished,),) = oar_lab.sql("SELECT count(*) FROM jobs WHERE state IN ('Terminated', 'Error')")
+    eventually(lambda: daemon.scrape().total("hpc_finished_jobs_total") == finished)
     with oar_lab.database_stopped():
         eventually(lambda: up("queue") == up("nodes") == 0)
         eventually(lambda: daemon.scrape().total("hpc_jobs") is None)

@@ -1,6 +1,5 @@
 """Disks, subnets, containers, quotas and reservations on real OAR, against its own database."""
 
-import subprocess
 import time
 from pathlib import Path
 
@@ -8,14 +7,14 @@ import pytest
 
 from hpc_collectors.oar.scheduler import Oar
 from hpc_collectors.process import ProcessTools
-from hpc_collectors.records import Request, Selection
+from hpc_collectors.records import Selection
 from tests.support.program import eventually
+from tests.system.oar_lab import change
 
 NAP = "sleep 86400"
 FINAL = ("Terminated", "Error")
 RUNNING = "('Running')"
 AS_NOBODY = {tool: ["runuser", "-u", "nobody", "--", tool] for tool in Oar.tool_names}
-PSQL = ("psql", "-Xq", "-v", "ON_ERROR_STOP=1", "-h", "127.0.0.1", "-p", "15432", "-U", "oar")
 EXTRA = "FROM resources WHERE host = 'extra'"
 BUSY = "SELECT resource_id FROM assigned_resources WHERE assigned_resource_index = 'CURRENT'"
 
@@ -38,10 +37,6 @@ def lab(oar_lab):
         wait_for(oar_lab, f"job_id > {last_job}", FINAL)
     change(f"DELETE FROM jobs WHERE job_id > {last_job}")
     change(f"DELETE FROM resources WHERE resource_id > {last_resource}")
-
-
-def change(statement):
-    subprocess.run([*PSQL, "-c", statement], check=True)
 
 
 def wait_for(lab, jobs, states):
@@ -162,14 +157,6 @@ def test_reservations(oar, oar_lab):
     assert oar.explain(oar.job(found.name)[0]).expected_start == start
 
 
-def test_oarsub_takes_the_suggested_options(oar, lab):
-    (job,) = oar.job(lab.job_id("ended"))
-    options = Oar.request_options(job, Request(cpus=4, nodes=2, time_limit=5400))
-    job_id = lab.submit("--hold", *options.split(), NAP)
-    ((message,),) = lab.sql(f"SELECT message FROM jobs WHERE job_id = {job_id}")
-    assert message.startswith("R=4,W=1:30:0,")
-
-
 def test_endings_are_those_that_the_jobs_were_given(oar, oar_lab):
     runs = {job.name: job for job in oar.history(1, int(time.time())).records}
     ends = {name: runs[name].ending for name in ("ended", "failed", "late", "deleted")}
@@ -219,6 +206,23 @@ def test_a_node_that_fails_under_a_job_and_is_then_taken_out(oar, lab, program_a
     (stay,) = exporter.outages(since).outages
     assert (stay[0].start, stay[-1].end) == (min(logged)[0], max(logged)[1])
     assert [phase.reason for phase in stay] == [suspected.reason, "Dead"]
+
+    killed = lab.submit(*only_there, NAP)  # OAR will record only that it deleted this one
+    wait_for(lab, f"job_id = {killed}", RUNNING)
+    times = f"SELECT start_time, stop_time FROM jobs WHERE job_id = {killed}"
+    # OAR dates a start ahead of the clock, and outages that lie within 5 seconds are one.
+    eventually(lambda: time.time() > max(lab.sql(times)[0][0], stay[-1].end + 5) + 1)
+    for state in ("Dead", "Alive"):
+        lab.run("oarnodesetting", "-h", "extra", "-s", state, user="root")
+        wait_for(lab, f"job_id = {killed}", FINAL)
+        eventually(lambda state=state: lab.sql(f"SELECT DISTINCT state {EXTRA}") == [(state,)])
+    ((seconds_out,),) = lab.sql(f"""SELECT sum(date_stop - date_start) / 2 FROM resource_logs
+        WHERE resource_id IN (SELECT resource_id {EXTRA}) AND date_start >= {since}
+        AND attribute = 'state' AND value <> 'Alive'""")
+    eventually(lambda: time.time() > lab.sql(times)[0][1] + 1)  # the range ends before now
+    (node,) = exporter.json("reliability")[0]["nodes"]
+    assert (node["node"], node["killed_jobs"]) == ("extra", 2)
+    assert node["out_seconds"] == pytest.approx(seconds_out, abs=7)  # it joins across 5 seconds
 
 
 def test_history_begins_at_the_oldest_job_that_was_not_purged(oar, oar_lab):

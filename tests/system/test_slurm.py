@@ -9,14 +9,14 @@ from contextlib import contextmanager
 import pytest
 
 from tests.support.program import eventually
-from tests.system.slurm_lab import SPARE_NODE, SlurmLab
+from tests.system.slurm_lab import NEWEST, SPARE_NODE, SlurmLab
 
 LAB = {"name": "lab", "scheduler": "slurm", "interval": "1s"}
 MIB = 1 << 20
 # The collectors that work for an ordinary user, who may not run sstat and so has no `usage`.
 ALWAYS = ("info", "queue", "nodes", "controller", "queue_states", "licenses", "reservations")
-WITH_SLURMDBD = ("history", "runs", "ledger", "capacity", "outages")
-WITH_SLURMDBD += ("fairshare", "limits", "account_shares")
+WITH_SLURMDBD = ("history", "runs", "ledger", "suspects", "capacity", "outages")
+WITH_SLURMDBD += ("fairshare", "limits", "account_shares", "account_tree")
 
 
 @pytest.fixture
@@ -143,6 +143,100 @@ def test_prometheus_agrees_with_slurm_through_an_outage(exporter, slurm_lab, pro
 
 
 _NODE_FIELDS = "NodeList:|,StateLong:|,Memory:|,AllocMem:"
+
+
+@pytest.fixture
+def newest_lab():
+    settings = ["AccountingStorageEnforce=associations,limits", "Licenses=matlab:4"]
+    with SlurmLab(release=NEWEST, settings=settings) as lab:
+        lab.control("load")
+        yield lab
+
+
+def test_every_collector_and_command_agrees_with_the_newest_tools(program_as, newest_lab):
+    lab, program = newest_lab, program_as("root", newest_lab.env)
+    lab.submit("sleep 600", "-L", "matlab:3")
+    program.configure(LAB)
+    reserve = ("ReservationName=course", "StartTime=now+1day", "Duration=60", "Nodes=n[1-2]")
+    lab.run("scontrol", "create", "reservation", *reserve, "Users=bob")
+    lab.run("sacctmgr", "-i", "modify", "account", "biology", "set", "GrpJobs=100")
+    today = ("-s", time.strftime("%F", time.gmtime(time.time() - 86400)))
+
+    def named(name):
+        return lab.run("sacct", "-aXnP", "-S", "now-1day", "--name", name, "-o", "JobID").strip()
+
+    def collectors_agree():
+        scrape = program.once()
+        up = scrape.by("hpc_collector_up", "collector")
+        assert set(up.values()) == {1}
+        assert up.keys() >= {*ALWAYS, *WITH_SLURMDBD, "usage"}
+        assert scrape.total("hpc_collector_skipped_records") == 0
+        version = lab.run("sinfo", "--version").split()[1]
+        assert scrape.total("hpc_cluster_info", version=version) == 1
+        owner = ("user", "account", "queue", "state")
+        shown = [scrape.by(f"hpc_jobs{what}", *owner) for what in ("", "_cpus", "_nodes")]
+        assert shown == list(queue_totals(lab))
+        allocated, idle, other, _ = map(int, lab.run("sinfo", "-ah", "-o%C").split("/"))
+        cpus = {"allocated": allocated, "idle": idle, "unavailable": other}
+        assert scrape.by("hpc_nodes_cpus", "state") == cpus
+        shares = lab.rows("sshare", "-anP", "-o", "User,Account,FairShare")
+        factors = {(user, account.strip()): float(f) for user, account, f in shares if user}
+        assert scrape.by("hpc_user_fairshare_ratio", "user", "account") == factors
+        submitted = int(re.search(r"Jobs submitted: *(\d+)", lab.run("sdiag"))[1])
+        assert scrape.total("hpc_slurm_submitted_jobs") == submitted
+        assert scrape.by("hpc_licenses", "state") == {"used": 3, "reserved": 0, "free": 1}
+        ended = lab.ended_jobs("-S", "now-1day")
+        assert scrape.by("hpc_finished_jobs_total", "user", "state") == ended
+        states = dict.fromkeys(map(tuple, lab.rows("sinfo", "-ah", "-o%R|%a")), 1)
+        assert scrape.by("hpc_queue_state", "queue", "state") == states
+        start = re.search(r"StartTime=(\d+)", lab.run("scontrol", "show", "reservation"))[1]
+        assert scrape.total("hpc_reservation_start_timestamp_seconds") == int(start)
+        assert scrape.by("hpc_reservation_nodes", "reservation") == {"course": 2}
+        started = lab.run("squeue", "-ahr", "-tR,S", "-A", "biology,genomics", "-o%i").split()
+        limit = scrape.total("hpc_limit_used_ratio", account="biology", limit="GrpJobs")
+        assert limit == pytest.approx(len(started) / 100)
+        assert scrape.total("hpc_account_info", account="genomics", parent="biology") == 1
+        assert scrape.total("hpc_running_memory_used_bytes", account="biology", user="bob") > (
+            300 * MIB
+        )
+        assert [outage[0].node for outage in program.outages(0).outages] == ["broken1"]
+
+    def reports_agree():
+        running = Counter(lab.run("squeue", "-ahr", "-tR", "-o%u").split())
+        users = {u["user"]: u["queues"].values() for u in program.json("users")}
+        assert {user: sum(q["running"] for q in qs) for user, qs in users.items()} == running
+        board = Counter(lab.run("squeue", "-ahr", "-tPD,R,S", "-o%u").split())
+        for (user, _), count in ended_this_hour(lab).items():
+            board[user] += count
+        assert {row["user"]: row["total"] for row in program.json("leaderboard")} == board
+        held = {
+            node: int(cpus.split("/")[0]) for node, cpus in lab.rows("sinfo", "-ahN", "-o%N|%C")
+        }
+        assert {node["node"]: node["cpus"]["allocated"] for node in program.json("nodes")} == held
+
+    def a_finished_job_agrees():
+        job_id = named("busy-done")
+        ((elapsed, clock), *_) = lab.rows("sacct", "-nP", "-j", job_id, "-o", "ElapsedRaw,TotalCPU")
+        minutes, rest = clock.split(":")
+        ratio = pytest.approx((60 * int(minutes) + float(rest)) / 2 / int(elapsed), abs=1e-3)
+        assert program.json("efficiency", job_id)[0]["total"]["cpu_efficiency"] == ratio
+        assert program.json("watch", job_id)["cpu_efficiency"] == ratio
+
+    def usage_agrees():
+        def held():
+            options = ("-aXDnP", "-S", "now-1day", "-u", "carol.smith", "-o", "CPUTimeRAW")
+            return sum(map(int, lab.run("sacct", *options).split()))
+
+        least, (report,) = held(), program.json("usage", *today, "--user", "carol.smith")
+        assert least - 10 <= report["total"]["cpu_hours"] * 3600 <= held() + 10
+
+    for check in (collectors_agree, reports_agree, a_finished_job_agrees, usage_agrees):
+        eventually(check, seconds=120, pause=0.5)
+    for name in ("dependency", "held"):
+        job_id, reason = lab.run("squeue", "-h", "-n", name, "-o%i %r").split()
+        assert [wait["reason"] for wait in program.json("why", job_id)["waiting"]] == [reason]
+    assert [cluster["missing"] for cluster in program.json("waste")] == [[]]
+    assert program.run("check").returncode == 0
 
 
 def test_serves_with_no_config(program_as, slurm_lab):

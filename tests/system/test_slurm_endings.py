@@ -13,7 +13,9 @@ import pytest
 from hpc_collectors.errors import NotApplicable
 from hpc_collectors.process import ProcessTools
 from hpc_collectors.slurm.scheduler import Slurm
+from hpc_exporter.analysis.endings import reason_of
 from tests.support.program import eventually
+from tests.system.bereaved import Bereaved
 from tests.system.slurm_lab import SPARE_NODE, SlurmLab
 
 IDLE = "exec sleep 600"
@@ -38,15 +40,9 @@ def lab(slurm_release, open_folder):
         yield lab
 
 
-def commands(lab, user):
-    become = ["setpriv", f"--reuid={user}", f"--regid={user}", "--clear-groups"]
-    env = ["env", f"SLURM_CONF={lab.conf}"]
-    return {tool: [*become, *env, str(lab.bin / tool)] for tool in Slurm.tool_names}
-
-
 def behind_wrapper(lab, user="root"):
     """As over ssh: the program cannot know whom the tools run as."""
-    return Slurm(ProcessTools(60, commands=commands(lab, user)))
+    return lab.scheduler(user)
 
 
 @contextmanager
@@ -131,8 +127,38 @@ def test_each_kind_of_ending(lab):
     assert cancellers == {"never starts": alice, "is cancelled": alice, "is not launched": "0"}
     failed_nodes = {name: end.failed_node for name, end in ends.items() if end.failed_node}
     assert failed_nodes == ({"loses its node": "shard1"} if new else {})
+    assert {name: reason_of(runs[job_id]) for name, job_id in jobs.items()} == {
+        "completes": "completed",
+        "exits": "exit_code",
+        "is not found": "exit_code",
+        "is signalled": "signal",
+        "has a signalled step": "signal",
+        "hides failed steps": "step_failed",
+        "hides a memory kill": "out_of_memory",
+        "cannot write": "output_file",
+        "never starts": "cancelled",
+        "is not launched": "launch_failed",
+        "is cancelled": "cancelled",
+        "loses its node": "node_failure",
+    }
     assert ends["cannot write"].output_path == "/no/such/folder/out"
     assert {end.energy for end in ends.values()} == {None}  # these nodes have no sensor
+
+
+def test_why_says_what_is_hidden_and_does_not_blame_the_job(lab, program_as):
+    answer = Bereaved(program_as("alice", lab.env), "slurm").answer(lab.submit("exit 1"), "hidden")
+    assert [(ended["exit_code"], ended["fault"]) for ended in answer["ended"]] == [(1, "unknown")]
+    assert [missing["kind"] for missing in answer["missing"]] == ["hidden"]
+
+
+def test_without_accounting_the_controller_tells_how_a_job_ended(slurm_release, program_as):
+    with SlurmLab(accounting=False, release=slurm_release) as lab:
+        alice = Bereaved(program_as("alice", lab.env), "slurm")
+        array = lab.submit("[ $SLURM_ARRAY_TASK_ID = 1 ] && exit 137; kill -SEGV $$", "-a", "1-2")
+        lab.wait_for(array, "FAILED")
+        ends = {ended["task_ids"]: ended for ended in alice.hears(array)}
+        assert (ends["1"]["exit_code"], ends["2"]["signal"]) == (137, 11)
+        assert all(Path(ended["error_path"]).exists() for ended in ends.values())
 
 
 def test_a_killed_job_is_not_settled_while_its_script_lives(lab):

@@ -9,9 +9,7 @@ from contextlib import contextmanager
 import pytest
 
 from hpc_collectors.errors import NotApplicable, TooMuch
-from hpc_collectors.process import ProcessTools
-from hpc_collectors.records import Request, Selection
-from hpc_collectors.slurm.scheduler import Slurm
+from hpc_collectors.records import Selection
 from hpc_collectors.units import parse_size
 from tests.support.program import eventually
 from tests.support.scrape import Scrape
@@ -22,18 +20,8 @@ IDLE = "sleep 600"
 HOG = "/usr/bin/python3 -c 'import time; x = b\"x\" * (200 << 20); time.sleep({})'"
 
 
-def commands(lab, user=None):
-    become = ["setpriv", f"--reuid={user}", f"--regid={user}", "--clear-groups"] if user else []
-    env = ["env", f"SLURM_CONF={lab.conf}"]
-    return {tool: [*become, *env, str(lab.bin / tool)] for tool in Slurm.tool_names}
-
-
-def slurm_of(lab, user=None):
-    return Slurm(ProcessTools(60, commands=commands(lab, user)))
-
-
 def run(program, lab, *argv):
-    cluster = {"name": "lab", "scheduler": "slurm", "commands": commands(lab)}
+    cluster = {"name": "lab", "scheduler": "slurm", "commands": lab.commands()}
     program.configure(cluster)
     return program.run(*argv)
 
@@ -55,12 +43,12 @@ def by_id(jobs):
 
 
 def nodes_of(lab):
-    return {node.name: node for node in slurm_of(lab, "alice").nodes().records}
+    return {node.name: node for node in lab.scheduler("alice").nodes().records}
 
 
 def history_with(lab, job_ids, since):
     def whole():
-        jobs = by_id(slurm_of(lab).history(since, int(time.time()) + 1).records)
+        jobs = by_id(lab.scheduler().history(since, int(time.time()) + 1).records)
         return all(n in jobs and not jobs[n].provisional for n in job_ids) and jobs
 
     return eventually(whole, pause=0.5)
@@ -114,8 +102,8 @@ def test_what_jobs_hold_of_hyper_threaded_nodes(lab):
             n: (jobs[n].cpus, jobs[n].usable_cpus, jobs[n].whole_nodes) for n in wanted
         } == wanted
 
-    check(by_id(slurm_of(lab).queue().records))
-    follower = slurm_of(lab)
+    check(by_id(lab.scheduler().queue().records))
+    follower = lab.scheduler()
     check({n: follower.job(n)[0] for n in wanted})
     cancel_all(lab)
     check(history_with(lab, wanted, since))
@@ -135,7 +123,7 @@ def test_a_jobs_other_facts_are_the_same_in_the_queue_and_the_history(lab):
         said = lab.run("bash", "-c", "salloc -p spare -t 30 --no-shell 2>&1", user="alice")
         session = re.search(r"Granted job allocation (\d+)", said)[1]
         lab.run("srun", f"--jobid={session}", "true", user="alice")
-        queue = by_id(slurm_of(lab).queue().records)
+        queue = by_id(lab.scheduler().queue().records)
         assert queue[waiting].licenses == (("ansys", 1),)
         assert nodes_of(lab)["shard1"].gpus == (("a100", (1, 1, 0)),)
         (billing,) = re.findall(r"billing=(\d+)", lab.run("scontrol", "show", "job", array))[-1:]
@@ -160,7 +148,7 @@ def test_steps_add_up_only_where_they_ran_side_by_side(lab):
     in_turn = lab.submit(f"{step.format(7)}; {step.format(7)}", *options)
 
     def peak_so_far():
-        (job,) = slurm_of(lab).job(together)
+        (job,) = lab.scheduler().job(together)
         return (job.memory_used or 0) > 400 * MIB and job.memory_used
 
     assert eventually(peak_so_far, seconds=90, pause=1) < 500 * MIB
@@ -189,7 +177,7 @@ def test_what_no_job_can_have_is_unavailable(lab, program):
     ):
         eventually(lambda: "RESERVED" in lab.node_state("gpu1") & lab.node_state("n2"))
         nodes = nodes_of(lab)
-        booked = {r.name: r for r in slurm_of(lab, "alice").reservations().records}
+        booked = {r.name: r for r in lab.scheduler("alice").reservations().records}
         shown = lab.run("scontrol", "-o", "show", "reservation", "whole")
     assert {name: (nodes[name].state, nodes[name].cpus) for name in nodes if len(name) < 7} == {
         "n1": ("mixed", (2, 0, 6)),
@@ -252,16 +240,16 @@ def test_every_kind_of_hold_and_an_array_with_two_reasons(lab, request):
 
     eventually(settled, seconds=75, pause=0.5)
     assert "," in lab.run("squeue", "-h", "-j", array, "-o%r")
-    records = slurm_of(lab).queue().records
+    records = lab.scheduler().queue().records
     jobs = by_id(records)
     held = [jobs[n] for n in (special, requeued, orphan)]
     assert {(job.state, job.eligible) for job in held} == {("pending", None)}
     assert jobs[special].reason in ("JobHeldUser", "JobHeldAdmin")  # by release
-    assert (jobs[requeued].reason, jobs[orphan].reason) == ("JobHeldAdmin", "ReservationDeleted")
+    assert (jobs[requeued].reason, jobs[orphan].reason) == ("JobHeldUser", "ReservationDeleted")
     assert jobs[blocked].reason == "ReservedForMaintenance"
     told = Counter(lab.run("squeue", "-hr", "-j", array, "-o%r").split())
     assert told["JobHeldAdmin"] == 45
-    for tasks in [job for job in records if job.array_id == array], slurm_of(lab).job(array):
+    for tasks in [job for job in records if job.array_id == array], lab.scheduler().job(array):
         counts = Counter()
         for job in tasks:
             counts[job.reason] += job.count
@@ -269,30 +257,19 @@ def test_every_kind_of_hold_and_an_array_with_two_reasons(lab, request):
         assert sum(job.count for job in tasks if job.eligible) == 5
 
 
-def test_slurm_takes_the_options_that_we_advise(lab):
-    (job,) = slurm_of(lab).job(start(lab, "-p", "gpu", "-n2", "-c6", "--gpus=2", "--mem=8G"))
-    request = Request(cpus=4, memory=1500 * MIB, time_limit=90_000, gpus=1)
-    options = Slurm.request_options(job, request).split()
-    (new,) = slurm_of(lab).job(lab.submit(IDLE, "-H", "-p", "gpu", *options))
-    assert (new.cpus, new.memory, new.time_limit) == request[:3]
-    assert (sum(count for _, count in new.gpus), job.tasks, "--ntasks=2" in options) == (1, 2, True)
-    options = Slurm.request_options(job, Request(gpus=0)).split()
-    assert slurm_of(lab).job(lab.submit(IDLE, "-H", "-p", "gpu", *options))[0].gpus == ()
-
-
 def test_memory_that_is_not_scheduled_is_unknown(no_memory_lab):
     lab, since = no_memory_lab, int(time.time())
     try:
         running = start(lab, "-p", "unsized", script=HOG.format(600))
         waiting = lab.submit(IDLE, "-H")
-        queue = by_id(slurm_of(lab).queue().records)
-        eventually(lambda: (slurm_of(lab).job(running)[0].memory_used or 0) > 200 * MIB, pause=1)
-        assert slurm_of(lab).job(running)[0].memory is None
+        queue = by_id(lab.scheduler().queue().records)
+        eventually(lambda: (lab.scheduler().job(running)[0].memory_used or 0) > 200 * MIB, pause=1)
+        assert lab.scheduler().job(running)[0].memory is None
     finally:
         cancel_all(lab)
     for jobs in queue, history_with(lab, [running, waiting], since):
         assert (jobs[running].memory, jobs[waiting].memory) == (None, None)
-    assert any("does not schedule memory" in problem for problem, _ in slurm_of(lab).advice())
+    assert any("does not schedule memory" in problem for problem, _ in lab.scheduler().advice())
 
 
 def test_without_steps_use_is_unknown_and_check_says_why(strict_lab, program):
@@ -300,7 +277,7 @@ def test_without_steps_use_is_unknown_and_check_says_why(strict_lab, program):
     eventually(
         lambda: "cpu=" in strict_lab.run("sstat", "-anP", "-j", job_id, "-o", "TRESUsageInTot")
     )
-    slurm = slurm_of(strict_lab)
+    slurm = strict_lab.scheduler()
     (job,) = slurm.job(job_id)
     assert (job.state, job.cpu_used, job.memory_used) == ("running", None, None)
     with pytest.raises(NotApplicable, match="nosteps"):
@@ -314,7 +291,7 @@ def test_history_by_selection_and_within_slurmdbds_limits(strict_lab):
     ours = lab.submit("sleep 3", "-A", "genomics")
     theirs = lab.submit("true", "-p", "debug", user="bob")
     job = history_with(lab, [ours, theirs], since)[ours]
-    slurm, now = slurm_of(lab, "carol.smith"), int(time.time())
+    slurm, now = lab.scheduler("carol.smith"), int(time.time())
 
     def found(**names):
         selection = Selection(**{key: frozenset(value.split()) for key, value in names.items()})

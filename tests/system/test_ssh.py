@@ -1,6 +1,7 @@
 """The installed program reaching its cluster through a real sshd on loopback."""
 
 import json
+import re
 import shutil
 import socket
 import subprocess
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.pbs_log import life, write
 from tests.support.program import eventually, free_port, is_listening
 
 REMOTE_USER = "oaruser1"
@@ -192,3 +194,21 @@ else:
     done = exporter.run("watch", "12; echo two")
     assert (done.returncode, len(stand_in.calls())) == (1, calls)
     assert "is not a PBS job id" in done.stderr
+
+
+def test_the_pbs_log_is_read_once_checks_advice_is_followed(exporter, login, stand_in, open_folder):
+    (private := open_folder() / "server priv").mkdir(0o750)
+    (folder := private / "accounting").mkdir()
+    qstat = stand_in("print('pbs_version = 23.06.06' if '--version' in sys.argv else '')")
+    others = ("info", "nodes", "queue_states", "reservations", "limits")
+    cluster = login.cluster("pbs", commands={"qstat": qstat}, accounting_dir=str(folder))
+    exporter.configure(cluster | {"collectors": dict.fromkeys(others, False)})
+    done = exporter.run("check")
+    assert done.returncode == 1
+    assert f"{REMOTE_USER} may not read {folder}" in done.stdout
+    subprocess.run(re.search("as root: (.*)", done.stdout)[1], shell=True, check=True)
+
+    now = int(time.time())
+    write(folder, life("1.srv", now - 3 * 86400, now - 2 * 86400, now - 40, held=8), zone=-18000)
+    subprocess.run(["gzip", *sorted(folder.iterdir())[:-1]], check=True)
+    assert exporter.once().by("hpc_cpu_allocated_seconds_total", "user") == {"ann": 8 * 172760}

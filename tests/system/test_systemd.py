@@ -1,13 +1,18 @@
 """The packages, the tarball and the install script, on a machine with real systemd and Slurm."""
 
+import json
 import re
 import shutil
+import time
 
 import pytest
 
 from hpc_exporter import __version__
 from hpc_exporter.ledger.schema import FORMAT_VERSION
+from tests.support.pbs_log import life, write
 from tests.support.program import eventually
+from tests.support.replay import FIXTURES
+from tests.system.filled_history import FilledHistory
 from tests.system.packages import CHECKOUT
 from tests.system.systemd_lab import CONFIG, DROP_INS, ENVIRONMENT, LEDGER, booted
 
@@ -19,7 +24,9 @@ clusters:
   - {name: alpha, scheduler: slurm, interval: 1s, collectors: {history: {interval: 1s}}}
 """
 THROUGH_SUDO = QUICK.replace("interval: 1s,", "interval: 1s, commands: {sstat: [sudo, -n, sstat]},")
+A_WEEK_BACK = "scheduler: slurm, backfill: 7d,"
 RELOAD_WORKED = "hpc_exporter_config_last_reload_successful"
+CPU_SECONDS, ROOT = "hpc_cpu_allocated_seconds_total", ("root", "completed")
 SUDOERS = "/etc/sudoers.d/hpc-exporter"
 GRANT = f"install -m 440 /srv/new/deploy/sudoers {SUDOERS}"
 TIGHTEN = f"""
@@ -58,6 +65,13 @@ def packaged(machine):
     return machine
 
 
+@pytest.fixture
+def history(machine):
+    filled = FilledHistory(machine)
+    yield filled
+    filled.purge()
+
+
 def configure(machine, text=QUICK):
     machine.write(CONFIG, text)
     machine.sh("systemctl restart hpc-exporter")
@@ -72,9 +86,42 @@ def shows_the_queue(machine, cluster):
 
 def has_counted(machine, jobs):
     def counted():
-        assert machine.scrape().total("hpc_finished_jobs_total", state="completed") == jobs
+        completed = machine.scrape().by("hpc_finished_jobs_total", "user", state="completed")
+        assert completed.get("root") == jobs
 
     eventually(counted)
+
+
+def has_counted_all(machine, history, jobs):
+    """That history, and so many jobs of root's, with nothing left to read."""
+
+    def counted():
+        scrape = machine.scrape()
+        assert not scrape.total("hpc_history_unread_seconds")
+        finished = scrape.by("hpc_finished_jobs_total", "user", "state")
+        assert {k: n for k, n in finished.items() if n} == {**history.jobs, ROOT: jobs}
+        assert history.cpu_seconds.items() <= scrape.by(CPU_SECONDS, "user").items()
+
+    eventually(counted)
+
+
+def fill_the_ledger(machine, history, config=QUICK):
+    """Slurm then forgets most of the history, so a run that is lost or read twice would show."""
+    jobs = machine.finish_a_job()
+    # The package's first start has fixed where its counters begin.
+    machine.sh(f"systemctl stop hpc-exporter; rm -f {LEDGER}*")
+    configure(machine, config.replace("scheduler: slurm,", A_WEEK_BACK))
+    has_counted_all(machine, history, jobs)
+    history.purge(keep=1000)
+    return jobs
+
+
+def usage_rows(machine, history):
+    users = ",".join(history.cpu_seconds)
+    ask = f"hpc-exporter usage -s {history.first_day} --by user --user {users} --json"
+    (usage,) = json.loads(machine.sh(f"{ask} --state-dir /var/lib/hpc-exporter 2>/dev/null"))
+    assert usage["gaps"] == []
+    return usage["rows"]
 
 
 def break_serve(machine, program_folder, code):
@@ -167,6 +214,19 @@ def test_the_drop_in_leaves_only_the_state_folder_and_tmp_writable(packaged):
     packaged.sh("systemctl reload hpc-exporter; hpc-exporter check-service")
 
 
+def test_a_command_proves_its_user_by_munge_in_both_sandboxes(packaged):
+    def users_seen_by(user):
+        ask = "hpc-exporter users --json --server http://localhost:10342 2>/dev/null"
+        return [row["user"] for row in json.loads(packaged.sh(f"runuser -u {user} -- {ask}"))]
+
+    configure(packaged, f"access: {{munge: true, admins: [slurm]}}\n{QUICK}")
+    for step in ("true", TIGHTEN):
+        packaged.sh(step)
+        eventually(lambda: packaged.sh("curl -sf localhost:10342/-/ready"))
+        assert (users_seen_by("slurm"), users_seen_by("nobody")) == (["root"], [])
+    assert "MUNGE" not in packaged.sh("hpc-exporter check-service")
+
+
 def test_sstat_through_sudo_leaves_no_lines_in_the_journal(packaged):
     packaged.sh(GRANT)
     configure(packaged, THROUGH_SUDO)
@@ -200,6 +260,27 @@ def test_check_judges_the_service_as_it_really_runs(packaged):
     assert re.search(r"ok +usage", packaged.sh("hpc-exporter check-service"))
     packaged.sh("systemctl stop hpc-exporter; hpc-exporter check-service", code=1)
     assert packaged.sh("systemctl list-units --all --no-legend 'hpc-exporter-*'") == ""
+
+
+def test_the_service_reads_the_log_of_pbs_once_it_has_the_access_that_check_names(packaged):
+    private, now = "/var/spool/pbs/server_priv", int(time.time())
+    packaged.sh(f"rm -rf {private}; mkdir -p {private}/accounting; chmod 750 {private}")
+    write(packaged.path(f"{private}/accounting"), life("1.srv", now - 90, now - 80, now - 30))
+    for name in ("version", "server"):
+        packaged.write(f"/srv/{name}", (FIXTURES / "pbs" / "mixed" / f"{name}.txt").read_text())
+    qstat = ["sh", "-c", "case $0 in --version) cat /srv/version;; *) cat /srv/server;; esac"]
+    others = ("queue", "nodes", "queue_states", "reservations", "limits")
+    cluster = {"name": "p", "scheduler": "pbs", "accounting_dir": f"{private}/accounting"}
+    cluster |= {"commands": {"qstat": qstat}, "collectors": dict.fromkeys(others, False)}
+    configure(packaged, json.dumps({"new_series_delay": "0s", "clusters": [cluster]}))
+
+    cures = re.findall(
+        r"setfacl .*? /var/spool[\w/]+", packaged.sh("hpc-exporter check-service", 1)
+    )
+    assert len(cures) == 2
+    packaged.apt_install("acl")
+    packaged.sh("; ".join([*cures, "systemctl restart hpc-exporter", "hpc-exporter check-service"]))
+    eventually(lambda: packaged.scrape().total("hpc_cpu_allocated_seconds_total") == 2 * 50)
 
 
 @pytest.mark.parametrize("kind", ["deb", "rpm", "tarball"])
@@ -291,10 +372,9 @@ def test_installing_over_a_failed_unit_starts_it_or_says_why_not(machine):
     assert len(list(machine.path("/opt/hpc-exporter").glob("release-*"))) == 2
 
 
-def test_the_script_upgrades_0_1_0_and_goes_back_by_itself_from_a_broken_release(machine):
+def test_the_script_upgrades_0_1_0_and_goes_back_by_itself_from_a_broken_release(machine, history):
     machine.install_clone("old")
-    configure(machine)
-    has_counted(machine, jobs := machine.finish_a_job())
+    jobs = fill_the_ledger(machine, history)
     unit = machine.sh("systemctl cat hpc-exporter")
 
     for fault in (FAILS_AT_ONCE, SPOILS_THE_LEDGER_THEN_FAILS):
@@ -303,26 +383,26 @@ def test_the_script_upgrades_0_1_0_and_goes_back_by_itself_from_a_broken_release
         assert "Went back to hpc-exporter 0.1.0" in machine.sh("/srv/broken/install", code=1)
         assert (machine.served_version(), machine.ledger_format()) == ("0.1.0", 1)
         assert machine.sh("systemctl cat hpc-exporter") == unit
-        has_counted(machine, jobs)
+        has_counted_all(machine, history, jobs)
 
     machine.install_clone("new")
-    has_counted(machine, machine.finish_a_job())
+    has_counted_all(machine, history, machine.finish_a_job())
     assert (machine.served_version(), machine.ledger_format()) == (__version__, FORMAT_VERSION)
 
 
-def test_the_deb_takes_over_from_0_1_0_and_the_page_leads_back(machine):
+def test_the_deb_takes_over_from_0_1_0_and_the_page_leads_back(machine, history):
     machine.install_clone("old")
     machine.sh(GRANT)
-    configure(machine, THROUGH_SUDO)
-    has_counted(machine, machine.finish_a_job())
+    fill_the_ledger(machine, history, THROUGH_SUDO)
+    config = machine.path(CONFIG).read_text()
 
     machine.apt_install("/srv/new.deb")
     assert machine.show("FragmentPath").endswith("/lib/systemd/system/hpc-exporter.service")
     assert (machine.served_version(), machine.show("UnitFileState")) == (__version__, "enabled")
-    assert machine.path(CONFIG).read_text() == THROUGH_SUDO
+    assert machine.path(CONFIG).read_text() == config
     for old_path in ("/usr/local/bin", "/opt/hpc-exporter/current/bin"):
         assert __version__ in machine.sh(f"{old_path}/hpc-exporter --version")
-    has_counted(machine, jobs := machine.finish_a_job())
+    has_counted_all(machine, history, jobs := machine.finish_a_job())
     assert machine.ledger_format() == FORMAT_VERSION
     assert machine.ledger_format(f"{LEDGER}.format-1") == 1
     assert machine.ledger_format(LEDGER.replace(".sqlite", ".backup")) == 1
@@ -332,5 +412,44 @@ def test_the_deb_takes_over_from_0_1_0_and_the_page_leads_back(machine):
     steps = going_back.replace("apt remove", "apt remove -y").replace("sudo ", "")
     machine.sh(f"cd /srv/old; export PIP_NO_INDEX=1 PIP_FIND_LINKS=/srv/wheels\n{steps}")
     assert machine.served_version() == "0.1.0"
-    has_counted(machine, jobs)
+    has_counted_all(machine, history, jobs)
     assert machine.path(SUDOERS).exists()
+
+
+@pytest.mark.parametrize("kind", ["deb", "rpm", "tarball"])
+def test_0_2_0_is_upgraded_with_its_ledger_and_the_page_leads_back(machine, history, kind):
+    install, downgrade = {
+        "deb": ("apt install -y ./new.deb", "apt install -y --allow-downgrades ./new.deb"),
+        # Debian has no dnf, and its rpm knows of no other package.
+        "rpm": ("rpm -U --nodeps new.rpm", "rpm -U --nodeps --oldpackage new.rpm"),
+        "tarball": ("tarball/install", "tarball/install"),
+    }[kind]
+    if kind == "rpm":
+        machine.apt_install("rpm")
+    machine.sh(f"cd /srv/0.2.0; {install}")
+    jobs = fill_the_ledger(machine, history)
+    rows = usage_rows(machine, history)
+    hours = {user: seconds / 3600 for user, seconds in history.cpu_seconds.items()}
+    assert {row["user"]: row["cpu_hours"] for row in rows} == pytest.approx(hours)
+
+    def serves_it_all(version, ledger_format):
+        has_counted_all(machine, history, jobs)
+        assert (machine.served_version(), machine.ledger_format()) == (version, ledger_format)
+        for old, row in zip(rows, usage_rows(machine, history), strict=True):
+            assert {key: row[key] for key in old} == old
+        assert machine.journal("-p err") == ""
+
+    machine.sh(f"cd /srv; {install}; hpc-exporter check-service")
+    jobs = machine.finish_a_job()
+    serves_it_all(__version__, FORMAT_VERSION)
+
+    steps = commands_under("Go back to an earlier package", "upgrading.md")
+    if kind == "tarball":
+        steps = steps.replace("ledger.backup", "ledger.sqlite.format-2")
+    machine.sh("cd /srv/0.2.0\n" + re.sub("apt install .*", downgrade, steps))
+    serves_it_all("0.2.0", 2)  # with the job that ended meanwhile
+
+    if kind == "deb":  # what the first conversion kept is not in the way of a second
+        jobs = machine.finish_a_job()
+        machine.sh(f"cd /srv; {install}")
+        serves_it_all(__version__, FORMAT_VERSION)

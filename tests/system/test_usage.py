@@ -85,7 +85,10 @@ def running_cpus(lab):
 
 def test_slurm_with_jobs_across_midnight(program_as, loaded_lab):
     lab, program = loaded_lab, program_as("root", loaded_lab.env)
-    program.configure({"name": "lab", "scheduler": "slurm", "interval": "1s"})
+    # Without Slurm's log of events, utilisation is of what the daemon sees.
+    no_log = ["sh", "-c", 'case "$*" in *event*) exit 1; esac; exec sacctmgr "$@"', "sh"]
+    cluster = {"name": "lab", "scheduler": "slurm", "interval": "1s"}
+    program.configure(cluster | {"commands": {"sacctmgr": no_log}})
 
     def started(cpus, user):
         job = lab.submit("sleep 600", "-c", cpus, "--mem=10", user=user)
@@ -146,7 +149,8 @@ def test_oar_with_jobs_across_midnight(program_as, oar_lab):
     times = f"SELECT state, start_time FROM jobs WHERE job_id = {job}"
     try:
         eventually(lambda: lab.sql(times)[0][0] == "Running", seconds=120, pause=0.5)
-        midnight = int(time.time()) + 1
+        # OAR dates a start by its scheduler's clock, which runs up to two seconds ahead.
+        midnight = max(int(time.time()), int(lab.sql(times)[0][1])) + 1
         wait_until(midnight + 2)
     finally:
         lab.run("oardel", job)

@@ -1,7 +1,6 @@
 """`efficiency`, findings about arrays and finished jobs, and their mail, on real Slurm."""
 
 import json
-import shlex
 import signal
 import uuid
 
@@ -65,7 +64,7 @@ def test_efficiency_agrees_with_sacct_and_slurm_takes_its_suggestion(lab, progra
     (suggestion,) = (s for s in report["suggestions"] if s["name"] == name)
     assert (suggestion["jobs"], suggestion["cpus"], suggestion["time_limit_seconds"]) == (3, 1, 600)
     assert peak * 1.2 < suggestion["memory_bytes"] <= 384 * MIB
-    again = lab.submit(WORK, *request, *shlex.split(suggestion["options"]))
+    again = lab.submit(WORK, "-J", name, *suggestion["edit"]["add"].split()[1:])
     wait_for_accounting(lab, again, 1)
     asked = lab.rows("sacct", "-XnP", "--noconvert", "-j", again, "-o", "ReqCPUS,ReqMem,Timelimit")
     assert asked == [["1", f"{suggestion['memory_bytes'] // MIB}M", "00:10:00"]]
@@ -100,7 +99,7 @@ def test_the_daemon_mails_about_an_array_and_finished_jobs(lab, program_as, name
             return "".join(letter.body for letter in sent)
 
         eventually(
-            lambda: "low_cpu" in bodies("bob") and bodies("carol.smith") and bodies("admins")
+            lambda: "idle CPUs" in bodies("bob") and bodies("carol.smith") and bodies("admins")
         )
         assert daemon.scrape().by("hpc_wasteful_jobs", "user", "rule")["bob", "low_cpu"] == 1
 

@@ -11,8 +11,10 @@ from hpc_collectors.gridengine import values
 
 _RUSAGE_AFTER_MAXRSS = 14
 _NUMBER = r"-?\d{1,24}(?:\.\d{1,12})?"
+# qsub refuses a colon in a job's name, but not every way of starting a job does.
+_NAME = r"[^:\n]*(?::[^:\n]*){0,12}?"
 _HEAD = re.compile(
-    r"(?P<qname>[^:\n]*):(?P<hostname>[^:\n]*):[^:\n]*:(?P<owner>[^:\n]*):(?P<job_name>[^:\n]*)"
+    rf"(?P<qname>[^:\n]*):(?P<hostname>[^:\n]*):[^:\n]*:(?P<owner>[^:\n]*):(?P<job_name>{_NAME})"
     r":(?P<job_number>\d{1,18}):[^:\n]*:-?\d+:(?P<submission_time>\d{1,18})"
     r":(?P<start_time>\d{1,18}):(?P<end_time>\d{1,18}):"
 )
@@ -31,12 +33,12 @@ _ALTAIR_LINE = re.compile(
     rf"(?::(?P<deleted_by>[^:]*):(?P<maxrss>{_NUMBER})(?::.*)?)?",
     re.DOTALL | re.ASCII,
 )
+_BEFORE_NUMBER = rf"(?:[^:\n]*:){{4}}{_NAME}:".encode()
 _END_TIME = re.compile(
-    rb'^(?:\{[^\n]*?"end_time": ?(\d{1,18})|(?:[^:\n]*:){8}\d+:\d+:(\d{1,18}):)', re.MULTILINE
+    rb'(?m)^(?:\{[^\n]*?"end_time": ?(\d{1,18})|%b\d+:[^:\n]*:-?\d+:\d+:\d+:(\d{1,18}):)'
+    % _BEFORE_NUMBER
 )
-_JOB_NUMBER = re.compile(
-    rb'^(?:\{[^\n]*?"job_number": ?|(?:[^:\n]*:){5})(\d{1,18})[:,]', re.MULTILINE
-)
+_JOB_NUMBER = re.compile(rb'(?m)^(?:\{[^\n]*?"job_number": ?|%b)(\d{1,18})[:,]' % _BEFORE_NUMBER)
 _MOST_LINES_IN_A_RECORD = 100
 
 

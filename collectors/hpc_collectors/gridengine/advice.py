@@ -4,9 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from hpc_collectors.gridengine import requests
 from hpc_collectors.gridengine.client import GridEngineSettings
-from hpc_collectors.gridengine.files import File
-from hpc_collectors.gridengine.history import UNREAD_SUFFIXES
 from hpc_collectors.gridengine.site import Attributes, Site
+from hpc_collectors.log_files import File
 from hpc_collectors.records import Advice
 
 NO_ACCOUNTING = Advice(
@@ -45,10 +44,10 @@ def advice(
                 "so the CPU use of its longer jobs is unknown once they end",
                 f"set accounting_summary TRUE with: qconf -mp {name}",
             )
-    if unread := [file.path for file in files if file.path.endswith(UNREAD_SUFFIXES)]:
+    if unread := [file.path for file in files if not file.is_readable]:
         yield Advice(
-            f"the jobs in {unread[-1]} are left out, as only gzip can be read",
-            "have rotated accounting files compressed with gzip, or not at all",
+            f"the jobs in {unread[-1]} are left out, as only gzip, xz and bzip2 can be read",
+            "have rotated accounting files compressed with one of those, or not at all",
         )
 
 

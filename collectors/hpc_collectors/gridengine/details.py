@@ -14,11 +14,12 @@ from hpc_collectors.gridengine import markup, values
 from hpc_collectors.gridengine.client import Client
 
 _WANTED = re.compile(
-    rb"<(JB_job_number|JB_owner|JB_ar|JB_submission_time|JB_execution_time|JAT_task_number"
-    rb"|UA_name|UA_value|QIM_message|MES_message)>([^<]*)"
+    rb"<(JB_job_number|JB_owner|JB_ar|JB_type|JB_submission_time|JB_execution_time"
+    rb"|JAT_task_number|UA_name|UA_value|QIM_message|MES_message)>([^<]*)"
     rb"|<(/?JAT_scaled_usage_list|SME_global_message_list|/detailed_job_info|/unknown_jobs)>"
 )
 _JOBS_PER_CALL = 200
+_SESSION_TYPES = 0x1E  # the bits of JB_type for qsh, qlogin, and qrsh with and without a command
 
 
 @dataclass
@@ -27,6 +28,7 @@ class Details:
     submitted: int | None = None
     not_before: int | None = None
     reservation: str = ""
+    interactive: bool = False
     # By task number, which is 1 for a job that is no array; then by Grid Engine's name for it.
     usage: dict[str, dict[str, float]] = field(default_factory=dict)
     errors: list[str] = field(default_factory=list)
@@ -79,6 +81,8 @@ def _note(job: Details, tag: str, text: str) -> None:
         job.owner = text
     elif tag == "JB_ar":
         job.reservation = "" if text == "0" else text
+    elif tag == "JB_type":
+        job.interactive = text.isdecimal() and bool(int(text) & _SESSION_TYPES)
     elif tag == "QIM_message":
         job.errors.append(text)
     elif tag == "MES_message":

@@ -3,20 +3,19 @@
 Records are appended as jobs end, so a file is nearly in order of time and can be searched.
 """
 
-import zlib
 from collections.abc import Iterator
+from functools import partial
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import IO, NamedTuple
 
-from hpc_collectors.errors import CollectionError, NotApplicable, Unreadable
+from hpc_collectors import packing
+from hpc_collectors.errors import NotApplicable, Unreadable
 from hpc_collectors.gridengine import accounting, files
 from hpc_collectors.gridengine.client import Client
 from hpc_collectors.gridengine.ended import ended_jobs
-from hpc_collectors.gridengine.files import File
 from hpc_collectors.gridengine.site import Site
+from hpc_collectors.log_files import File
 from hpc_collectors.records import Job, Listing
-
-UNREAD_SUFFIXES = (".bz2", ".xz", ".zst", ".lz4", ".Z", ".zip")
 
 _CLOCK_SKEW_SECONDS = 300
 # A record may be written long after its job ended, as when qmaster was down.
@@ -24,10 +23,7 @@ _LEAST_SLACK_SECONDS, _MOST_SLACK_SECONDS = 3600, 86400
 _SAMPLE_BYTES = 8 << 10
 _SAMPLES_PER_CALL = 16
 _CLOSE_ENOUGH_BYTES = 64 << 10
-_READ_BYTES = 8 << 20
 _PACKED_READ_BYTES = 1 << 20
-_GZIP = 16 + zlib.MAX_WBITS
-_ATTEMPTS = 3
 _FIRST_JOBS = 5  # job 1 itself may run long, or leave no record
 
 
@@ -35,93 +31,71 @@ class _Bookmark(NamedTuple):
     """A place in a gzip file from which unpacking can go on."""
 
     offset: int
-    unpacker: Any
+    unpacker: packing.Unpacker
     begun: bytes  # the line that the place cuts through
     newest: int  # end time, of what comes before
 
 
 class History:
     def __init__(self, client: Client) -> None:
-        self._client = client
+        self._files = files.of_cell(client)
         # What is known of a file holds until it changes, which also changes its key here.
         self._times: dict[File, dict[int, int | None]] = {}  # by offset
-        self._first_times: dict[File, int | None] = {}
+        self._as_gzip: dict[File, IO[bytes]] = {}
         self._bookmarks: dict[File, list[_Bookmark]] = {}
 
     def between(self, start: int, end: int, site: Site, only: int | None = None) -> Listing[Job]:
         """`only` is a job number, if the others are not wanted."""
-        base, before = files.list_files(self._client)
-        for _ in range(_ATTEMPTS):
-            if not before:
-                raise NotApplicable(
-                    f"there is no {base}: either no job has ended yet, or the file is elsewhere "
-                    "and needs `accounting_file` or `ssh`"
-                )
-            failure = None
-            try:
-                listing = self._read(before, start, end, site, only)
-            except CollectionError as error:
-                failure = error
-            base, after = files.list_files(self._client)
-            if _were_not_rotated(before, after):
-                if failure:
-                    raise failure
-                return listing
-            before = after
-            self._times.clear()
-            self._first_times.clear()
-            self._bookmarks.clear()
-        raise CollectionError(f"{base} was rotated again and again while it was being read")
+        read = partial(self._read, start=start, end=end, site=site, only=only)
+        return self._files.steadily(read, lambda: self._keep_only([]))
 
     def oldest_after_a_loss(self) -> int | None:
         """When the first job that is on file ended; None if the cell has had no earlier ones.
 
         Nothing records that a file was emptied or moved away, but then the numbers start high.
         """
-        base, found = files.list_files(self._client)
-        readable = (file for file in found if not file.path.endswith(UNREAD_SUFFIXES))
-        for head in map(self._head, readable):
+        found, base = self._files.found(), self._files.base
+        for head in (self._files.head(file, _SAMPLE_BYTES) for file in found if file.is_readable):
             if ends := accounting.end_times(head):
                 is_new = min(accounting.job_numbers(head), default=0) <= _FIRST_JOBS
                 return None if is_new and all(file.path == base for file in found) else min(ends)
         return None
 
-    def _first_time(self, file: File) -> int | None:
-        if file not in self._first_times:
-            self._first_times[file] = min(accounting.end_times(self._head(file)), default=None)
-        return self._first_times[file]
-
-    def _head(self, file: File) -> bytes:
-        head = b"".join(files.read(self._client, file, 0, _SAMPLE_BYTES, _SAMPLE_BYTES))
-        is_packed = file.path.endswith(".gz")
-        return _unpack(zlib.decompressobj(_GZIP), head, file)[1] if is_packed else head
+    def _keep_only(self, found: list[File]) -> None:
+        self._times = {file: self._times.get(file, {}) for file in found}
+        self._bookmarks = {file: self._bookmarks.get(file, []) for file in found}
+        for file in self._as_gzip.keys() - set(found):
+            self._as_gzip.pop(file).close()
 
     def _read(
         self, found: list[File], start: int, end: int, site: Site, only: int | None
     ) -> Listing[Job]:
-        self._times = {file: self._times.get(file, {}) for file in found}
-        self._bookmarks = {file: self._bookmarks.get(file, []) for file in found}
-        self._first_times = {f: time for f, time in self._first_times.items() if f in self._times}
+        if not found:
+            raise NotApplicable(
+                f"there is no {self._files.base}: either no job has ended yet, or the file is "
+                "elsewhere and needs `accounting_file` or `ssh`"
+            )
+        self._keep_only(found)
         first = start - _CLOCK_SKEW_SECONDS
         last = end + min(max(end - start, _LEAST_SLACK_SECONDS), _MOST_SLACK_SECONDS)
         recent = [file for file in found if file.modified >= first]
         parts = (
-            (self._packed if file.path.endswith(".gz") else self._plain)(file, first, last)
+            (self._packed if file.is_packed else self._plain)(file, first, last)
             for file in recent
-            if not file.path.endswith(UNREAD_SUFFIXES)
+            if file.is_readable
         )
         entries = chain.from_iterable(map(accounting.parse_entries, parts))
         listing = ended_jobs(entries, site, start, end, only)
         for file in recent:
-            if file.path.endswith(UNREAD_SUFFIXES):
-                listing.skip("compressed", f"{file.path} is left out: only gzip can be read")
+            if not file.is_readable:
+                listing.skip(*file.left_out)
         return listing
 
     def _plain(self, file: File, first: int, last: int) -> Iterator[bytes]:
         begin, end = self._search(file, first, last)
         # Both ends cut through a line. The parser leaves out the last one.
         is_cut = begin > 0
-        for data in files.read(self._client, file, begin, end, _READ_BYTES):
+        for data in self._files.read(file, begin, end):
             if is_cut:
                 _, newline, data = data.partition(b"\n")
                 is_cut = not newline
@@ -136,7 +110,7 @@ class History:
         wanted = [0, *(file.size - (_CLOSE_ENOUGH_BYTES << n) for n in range(40))]
         while True:
             if offsets := sorted({each for each in wanted if each >= 0} - times.keys()):
-                samples = files.sample(self._client, file, offsets, _SAMPLE_BYTES)
+                samples = self._files.sample(file, offsets, _SAMPLE_BYTES)
                 if len(samples) != len(offsets):
                     raise Unreadable(f"{file.path} could not be searched")
                 for offset, data in zip(offsets, samples, strict=True):
@@ -165,16 +139,16 @@ class History:
         """gzip can only be read from its start, so each reading leaves bookmarks for the next."""
         bookmarks = self._bookmarks[file]
         if not bookmarks:
-            bookmarks.append(_Bookmark(0, zlib.decompressobj(_GZIP), b"", 0))
-        if (self._first_time(file) or 0) > last:
+            as_gzip = file.path if file.path.endswith(".gz") else f"{file.path}.gz"
+            bookmarks.append(_Bookmark(0, packing.Unpacker(as_gzip), b"", 0))
+        if min(accounting.end_times(self._files.head(file, _SAMPLE_BYTES)), default=0) > last:
             return
         offset, unpacker, begun, newest = next(
             each for each in reversed(bookmarks) if each.newest < first or not each.offset
         )
         unpacker = unpacker.copy()
-        for packed in files.read(self._client, file, offset, file.size, _PACKED_READ_BYTES):
-            unpacker, data = _unpack(unpacker, packed, file)
-            lines, newline, begun = (begun + data).rpartition(b"\n")
+        for packed in self._gzip_from(file, offset):
+            lines, newline, begun = b"".join((begun, *unpacker.feed(packed))).rpartition(b"\n")
             ends = [end for end in accounting.end_times(lines) if end <= _latest_in(file)]
             offset, newest = offset + len(packed), max(newest, *ends, 0)
             if offset > bookmarks[-1].offset:
@@ -183,6 +157,15 @@ class History:
                 yield lines + newline
             if min(ends[-100:], default=0) > last:
                 return
+
+    def _gzip_from(self, file: File, offset: int) -> Iterator[bytes]:
+        if file.path.endswith(".gz"):
+            return self._files.read(file, offset, file.size, _PACKED_READ_BYTES)
+        if file not in self._as_gzip:
+            packed = self._files.read(file, 0, file.size)
+            self._as_gzip[file] = packing.as_gzip(file.path, packed)
+        self._as_gzip[file].seek(offset)
+        return iter(partial(self._as_gzip[file].read, _PACKED_READ_BYTES), b"")
 
 
 def _latest_in(file: File) -> int:
@@ -194,23 +177,3 @@ def _time_of(lines: bytes, file: File) -> int | None:
     """When these lines were written: near the latest end among them, as any may be late."""
     ends = sorted(end for end in accounting.end_times(lines) if end <= _latest_in(file))
     return ends[int(0.9 * (len(ends) - 1))] if ends else None
-
-
-def _unpack(unpacker: Any, packed: bytes, file: File) -> tuple[Any, bytes]:
-    data = b""
-    try:
-        while packed:
-            if unpacker.eof:  # files that were joined with cat
-                unpacker = zlib.decompressobj(_GZIP)
-            data += unpacker.decompress(packed)
-            packed = unpacker.unused_data
-    except zlib.error as error:
-        raise CollectionError(f"{file.path} is damaged: {error}") from None
-    return unpacker, data
-
-
-def _were_not_rotated(before: list[File], after: list[File]) -> bool:
-    now = {(file.path, file.inode): file.size for file in after}
-    return len(before) == len(after) and all(
-        now.get((file.path, file.inode), -1) >= file.size for file in before
-    )

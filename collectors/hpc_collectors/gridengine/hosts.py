@@ -1,11 +1,12 @@
 """Parses `qhost -xml -q`, and makes nodes and the states of queues from it."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from hpc_collectors.gridengine import markup, values
+from hpc_collectors.gridengine import markup, requests, values
 from hpc_collectors.gridengine.jobs import Instance, Occupancy, Seat
 from hpc_collectors.gridengine.site import Attributes, Resource, Site
 from hpc_collectors.policies import QueueState
@@ -42,6 +43,10 @@ class QueueSlots(NamedTuple):
         return any(letter in _CLOSED for letter in self.letters)
 
     @property
+    def why_closed(self) -> str:
+        return next(reason for letter, reason in _CLOSED.items() if letter in self.letters)
+
+    @property
     def free(self) -> int:
         is_open = not self.is_closed and not any(letter in _BUSY for letter in self.letters)
         return max(0, self.total - self.used) if is_open else 0
@@ -71,8 +76,23 @@ def queue_states(hosts: Listing[Host], site: Site) -> Listing[QueueState]:
     for host in hosts.records:
         for slots in host.queues:
             is_up[slots.queue] = is_up.get(slots.queue, False) or not slots.is_closed
-    states = [QueueState(name=name, state="up" if up else "down") for name, up in is_up.items()]
-    return Listing(states, set(is_up))
+    return Listing([_queue_state(name, up, site) for name, up in is_up.items()], set(is_up))
+
+
+def _queue_state(name: str, is_up: bool, site: Site) -> QueueState:
+    def most(*limits: str) -> int | None:
+        found = site.queue_most(name, *limits)
+        return None if found == math.inf else int(found)
+
+    state = QueueState(name=name, state="up" if is_up else "down")
+    state.max_time = most(*requests.TIME_LIMITS)
+    if site.memory and (kind := re.fullmatch(r"[hs]_(\w+)", site.memory.name)):
+        memory = most(f"h_{kind[1]}", f"s_{kind[1]}")
+        if site.memory.per_slot:
+            state.max_memory_per_cpu = memory
+        else:
+            state.max_memory_per_node = memory
+    return state
 
 
 def nodes(
@@ -122,7 +142,11 @@ def _node(
     total, used = _slots(host, capacity), sum(slots.used for slots in host.queues)
     in_reservations = sum(seat.slots for seat in seats if seat.job.reservation)
     set_aside = max(0, sum(slots.reserved for slots in host.queues) - in_reservations)
-    idle = max(0, min(total - used, sum(slots.free for slots in host.queues)) - set_aside)
+    if is_taken := any(seat.job.whole_nodes for seat in seats):
+        used = max(used, total)
+    taken = {seat.instance.queue for seat in seats if seat.is_alone}
+    free = sum(slots.free for slots in host.queues if slots.queue not in taken)
+    idle = max(0, min(total - used, free) - set_aside)
     usable = any(not slots.is_closed for slots in host.queues)
     reason = ""
     if not usable:
@@ -135,14 +159,14 @@ def _node(
     memory = gpus = None
     if site.memory and (most := values.finite(capacity.get(site.memory.name))):
         held = sum(_part(site.memory, seat, seat.job.memory or 0) for seat in _once(seats))
-        memory = Capacity.of(int(most), held, usable)
+        memory = Capacity.of(int(most), int(most) if is_taken else held, usable)
     if site.gpu:
         held = sum(_part(site.gpu, s, sum(n for _, n in s.job.gpus)) for s in _once(seats))
         most = values.finite(capacity.get(site.gpu.name))
         left = [each.gpus_left for each in instances if each.gpus_left is not None]
         if most is None and left:
             most = max(left) + held
-        gpus = Capacity.of(int(most), held, usable) if most else None
+        gpus = Capacity.of(int(most), int(most) if is_taken else held, usable) if most else None
     return Node(
         name=host.name,
         state=state,

@@ -11,10 +11,15 @@ from functools import lru_cache
 from sys import intern
 from typing import NamedTuple
 
+from msgspec import Struct
+from msgspec.structs import replace
+
+from hpc_collectors import streams
 from hpc_collectors.gridengine import markup, requests, values
-from hpc_collectors.gridengine.requests import Requests
+from hpc_collectors.gridengine.requests import Asked
 from hpc_collectors.gridengine.site import Site
 from hpc_collectors.records import Job, Listing
+from hpc_collectors.reuse import Known, Reading
 from hpc_collectors.units import parse_count
 
 _FIELD = re.compile(
@@ -41,6 +46,25 @@ class Seat(NamedTuple):
     instance: Instance
     slots: int
     job: Job
+    is_alone: bool  # no other job may run in that instance
+
+
+class Options(NamedTuple):
+    asked: Asked
+    granted_slots: int | None
+    queues: tuple[str, ...]
+    places: tuple[str, ...]  # what `-q` was given: patterns of queues, perhaps with hosts
+    waits_for: tuple[str, ...]
+    waits_by_task: bool  # -hold_jid_ad
+    had_dependency: bool
+
+
+class Listed(Struct, gc=False):
+    """A waiting job, or what a started one has in one queue instance."""
+
+    job: Job
+    slots: int
+    is_alone: bool
 
 
 @dataclass
@@ -48,25 +72,29 @@ class Occupancy:
     jobs: Listing[Job] = field(default_factory=Listing)
     instances: list[Instance] = field(default_factory=list)
     seats: list[Seat] = field(default_factory=list)
+    # By their place in `jobs`, those whose reason only the scheduler's messages tell.
+    queued: dict[int, Listed] = field(default_factory=dict)
     has_reruns: bool = False  # some job has run before
+    options: Options | None = None  # of the one job that is wanted
 
 
-class _Options(NamedTuple):
-    requests: Requests
-    environment: str
-    granted_slots: int | None
-    queues: tuple[str, ...]
-    waits_for: tuple[str, ...]
-    had_dependency: bool
+def parse_jobs(
+    chunks: Iterable[bytes],
+    site: Site,
+    now: int,
+    only: str = "",
+    known: Known[Listed] | None = None,
+) -> Occupancy:
+    """`only` is a job number, if the others are not wanted.
 
-
-def parse_jobs(chunks: Iterable[bytes], site: Site, now: int, only: str = "") -> Occupancy:
-    """`only` is a job number, if the others are not wanted."""
+    Listings with the same `known` share the records of waiting jobs, so copy one to change it.
+    """
     found = Occupancy()
+    reading = Reading(found.jobs, known)
     found.jobs.queues.update(site.queues)
     started: dict[str, Job] = {}
     instance = None
-    for piece in markup.pieces(chunks, "job_list", "job_info"):
+    for piece in streams.limited(markup.pieces(chunks, "job_list", "job_info"), "records"):
         before, is_job, text = piece.partition("<job_list")
         for heading in before.split("<Queue-List>")[1:]:
             found.instances.append(instance := _instance(heading))
@@ -80,27 +108,44 @@ def parse_jobs(chunks: Iterable[bytes], site: Site, now: int, only: str = "") ->
         fields = dict(_FIELD.findall(head))
         if only and fields.get("JB_job_number") != only:
             continue
+        cpu, asked = fields.pop("cpu_usage", None), tail or head
+        key = hash((site.fingerprint, instance and instance[:2], asked, *fields, *fields.values()))
         try:
-            job, options = _job(fields), _options(tail or head, site)
-            slots = job.cpus or 0
-            if instance:
-                _run(job, fields, options, instance, now)
-            else:
-                _wait(job, fields, options, site)
+            listed = reading.before.get(key) or _listed(fields, asked, instance, site)
         except (KeyError, ValueError) as error:
             problem = f"it has no {error}" if isinstance(error, KeyError) else error
             found.jobs.skip("malformed", f"job {fields.get('JB_job_number', '?')}: {problem}")
             continue
+        if known:
+            reading.seen[key] = listed
         found.has_reruns |= "R" in fields["state"]
-        first = started.setdefault(job.id, job) if instance else job
-        if first is job:
-            found.jobs.add(job)
+        found.options = _options(asked, site) if only else None
+        if not instance:
+            if listed.job.state == "pending" and "E" not in fields["state"]:
+                found.queued[len(found.jobs.records)] = listed
+            found.jobs.add(listed.job)
+            continue
+        part = _with_use(listed.job, cpu, now, site)
+        first = started.setdefault(part.id, part)
+        if first is part:
+            found.jobs.add(part)
         else:
-            _add_part(first, job, site)
-        if instance:
-            found.seats.append(Seat(instance, slots, first))
-        _fill_in(first, options, site)
+            _add_part(first, part, _options(asked, site), site)
+        found.seats.append(Seat(instance, listed.slots, first, listed.is_alone))
+    reading.finish()
     return found
+
+
+def _listed(fields: Mapping[str, str], asked: str, at: Instance | None, site: Site) -> Listed:
+    job, options = _job(fields), _options(asked, site)
+    listed = Listed(job, job.cpus or 0, bool(at and requests.exclusive_rights(site, options.asked)))
+    if at:
+        _run(job, fields, options, at)
+        site.environment(options.asked.environment)  # notes one that is new
+    else:
+        _wait(job, fields, options, site)
+    _fill_in(job, options, site)
+    return listed
 
 
 def _instance(text: str) -> Instance:
@@ -131,29 +176,37 @@ def _job(fields: Mapping[str, str]) -> Job:
         count=sum(map(len, values.tasks(tasks))) if tasks else 1,
         cpus=parse_count(fields["slots"]),
         array_id=number if tasks else "",
-        interactive=requests.is_interactive(name),
+        interactive=name in requests.SESSION_NAMES,
     )
 
 
 @lru_cache(maxsize=1024)
-def _options(text: str, site: Site) -> _Options:
-    granted = markup.named(text, "granted_pe")
-    patterns = [queue.partition("@")[0] or "*" for queue in markup.texts(text, "hard_req_queue")]
+def _options(text: str, site: Site) -> Options:
+    granted, requested = markup.named(text, "granted_pe"), markup.named(text, "requested_pe")
+    places = markup.texts(text, "hard_req_queue")
+    patterns = [queue.partition("@")[0] or "*" for queue in places]
     if not patterns and len(site.queues) == 1:
         patterns = ["*"]
     # Only the names of real queues may become labels, never a user's pattern.
     queues = (name for each in patterns for name in site.queues if fnmatchcase(name, each))
-    return _Options(
-        requests=tuple(markup.named(text, "hard_request").items()),
-        environment=markup.unescape(next(iter(granted or markup.named(text, "requested_pe")), "")),
+    return Options(
+        asked=Asked(
+            resources=tuple(markup.named(text, "hard_request").items()),
+            environment=markup.unescape(next(iter(granted or requested), "")),
+            slot_range=next(iter(requested.values()), ""),
+            has_soft="<soft_req" in text,
+            has_scopes="_hard_request " in text.replace("<def_hard_request ", ""),
+        ),
+        places=tuple(places),
         granted_slots=next(map(parse_count, granted.values()), None),
         queues=tuple(dict.fromkeys(queues)),
         waits_for=tuple(markup.texts(text, "(?:ad_)?predecessor_jobs")),
+        waits_by_task="<ad_predecessor_jobs>" in text,
         had_dependency="predecessor_jobs_req>" in text,
     )
 
 
-def _run(job: Job, fields: Mapping[str, str], options: _Options, at: Instance, now: int) -> None:
+def _run(job: Job, fields: Mapping[str, str], options: Options, at: Instance) -> None:
     letters = set(fields["state"])
     if "d" in letters:
         job.state = "completing"
@@ -164,17 +217,20 @@ def _run(job: Job, fields: Mapping[str, str], options: _Options, at: Instance, n
     job.queue, job.hosts, job.nodes = at.queue, (at.host,), 1
     job.cpus = options.granted_slots or job.cpus
     job.started = values.moment(fields["JAT_start_time"])
-    job.elapsed = max(0, now - job.started)
-    job.cpu_used = values.finite(fields.get("cpu_usage"))
 
 
-def _wait(job: Job, fields: Mapping[str, str], options: _Options, site: Site) -> None:
+def _with_use(job: Job, cpu: str | None, now: int, site: Site) -> Job:
+    used = None if site.lists_reserved_use else values.finite(cpu)
+    return replace(job, elapsed=max(0, now - (job.started or 0)), cpu_used=used)
+
+
+def _wait(job: Job, fields: Mapping[str, str], options: Options, site: Site) -> None:
     letters = fields["state"]
     job.submitted = values.moment(fields.get("JAT_submission_time") or fields["JB_submission_time"])
     job.elapsed = 0
     job.queue = options.queues[0] if options.queues else ""
     job.candidate_queues = options.queues if len(options.queues) > 1 else ()
-    environment = site.environment(options.environment)
+    environment = site.environment(options.asked.environment)
     if job.cpus == 1 or (environment and environment.one_host):
         job.nodes = 1
     if "E" in letters:
@@ -191,7 +247,7 @@ def _wait(job: Job, fields: Mapping[str, str], options: _Options, site: Site) ->
         job.eligible = None if options.had_dependency else job.submitted
 
 
-def _add_part(job: Job, part: Job, site: Site) -> None:
+def _add_part(job: Job, part: Job, options: Options, site: Site) -> None:
     """Adds what a parallel job has in a further queue instance."""
     if part.hosts[0] not in job.hosts:
         job.hosts += part.hosts
@@ -199,20 +255,14 @@ def _add_part(job: Job, part: Job, site: Site) -> None:
     if part.cpu_used is not None:
         both = (job.cpu_used or 0, part.cpu_used)
         job.cpu_used = max(both) if site.version.startswith(_REPEAT_CPU_TIME) else sum(both)
-
-
-def _fill_in(job: Job, options: _Options, site: Site) -> None:
-    job.memory, job.gpus, job.time_limit, job.request_form = requests.demand(
-        site, options.requests, job.queue, options.environment, job.cpus or 1, job.nodes
-    )
-    if job.time_limit is None and not job.candidate_queues:
-        job.time_limit = requests.queue_time_limit(site, job.queue)
-    if job.cpu_used is not None and not _is_measured(job, options.environment, site):
+    environment = site.environment(options.asked.environment)
+    if job.nodes != 1 and not (environment and environment.sees_tasks):
         job.cpu_used = None
+    _fill_in(job, options, site)
 
 
-def _is_measured(job: Job, environment: str, site: Site) -> bool:
-    if site.reports_reserved_use("SHARETREE"):
-        return False
-    known = site.environment(environment)
-    return job.nodes == 1 or bool(known and known.sees_tasks)
+def _fill_in(job: Job, options: Options, site: Site) -> None:
+    demand = requests.demand(site, options.asked, job.queue, job.cpus or 1, job.nodes)
+    job.memory, job.gpus, job.time_limit, job.whole_nodes, job.request_form = demand
+    if not job.candidate_queues:
+        job.time_limit = requests.time_limit(site, demand, job.queue)

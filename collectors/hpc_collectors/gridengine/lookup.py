@@ -48,8 +48,8 @@ class Lookup:
             self._read_ended(site, details.submitted if details else None)
         jobs = self._with_ended(queued)
         if every_run:
-            latest = {(job.id, job.started) for job in jobs}
-            jobs = [j for j in self._ended.values() if (j.id, j.started) not in latest] + jobs
+            latest = set(map(_key, jobs))
+            jobs = [job for job in self._ended.values() if _key(job) not in latest] + jobs
         if tasks:
             jobs = [part for job in jobs if (part := _tasks_of(job, values.tasks(tasks)[0]))]
         if not jobs:
@@ -101,14 +101,16 @@ class Lookup:
         return list((jobs | {job.id: job for job in queued}).values())
 
 
-def _numbers(job: Job) -> list[range]:
-    return values.tasks(job.id.partition(".")[2] or "1")
+def _key(run: Job) -> tuple[str, int | None]:
+    return run.id, run.started or run.ended
 
 
 def _waits(task: Job, queued: list[Job]) -> bool:
     """Whether a task that has run is back among those that wait."""
-    number = _numbers(task)[0].start
-    return any(number in each for job in queued if not job.started for each in _numbers(job))
+    number = active.task_numbers(task)[0].start
+    return any(
+        number in each for job in queued if not job.started for each in active.task_numbers(job)
+    )
 
 
 def _tasks_of(job: Job, wanted: range) -> Job | None:
@@ -116,7 +118,7 @@ def _tasks_of(job: Job, wanted: range) -> Job | None:
         return None
     if len(wanted) == 1:
         job_id = f"{job.array_id}.{wanted.start}"
-        is_there = any(wanted.start in each for each in _numbers(job))
+        is_there = any(wanted.start in each for each in active.task_numbers(job))
         return replace(job, id=job_id, raw_id=job_id, count=1) if is_there else None
-    count = sum(number in wanted for each in _numbers(job) for number in each)
+    count = sum(number in wanted for each in active.task_numbers(job) for number in each)
     return replace(job, count=count) if count else None

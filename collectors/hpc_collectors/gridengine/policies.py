@@ -4,19 +4,30 @@ import re
 from collections.abc import Iterable
 
 from hpc_collectors.gridengine import markup, values
+from hpc_collectors.gridengine.client import Client
 from hpc_collectors.gridengine.site import Site
 from hpc_collectors.policies import Limit, Reservation
 from hpc_collectors.records import Listing
 
 _RULE = re.compile(r"<qquota_rule name='([^']*)'")
 _LIMIT = re.compile(r"<limit resource='([^']*)' +limit='([^']*)' +value='([^']*)'")
-_GRANTED = re.compile(r'<granted_slots +queue_instance="[^"@]*@([^"]*)" +slots="(\d{1,9})"')
+# Open Cluster Scheduler has elements from 9.1, where the others have attributes.
+_GRANTED = re.compile(r'queue_instance(?:="|>)[^"<@]*@([^"<]*)[^@]*?slots(?:="|>)(\d{1,9})')
+
+
+def limit_names(site: Site) -> dict[str, str]:
+    """What a Limit calls the site's resources."""
+    ours = ((site.memory, "mem"), (site.gpu, "gres/gpu"))
+    return {"slots": "cpu"} | {resource.name: name for resource, name in ours if resource}
+
+
+def read_quotas(client: Client, site: Site, user: str) -> Listing[Limit]:
+    return client.run("qquota", ["-xml", "-u", user], lambda out: parse_quotas(out, site))
 
 
 def parse_quotas(chunks: Iterable[bytes], site: Site) -> Listing[Limit]:
     """qquota shows a rule only while some of it is in use."""
-    names = {"slots": "cpu"}
-    names |= {r.name: name for r, name in ((site.memory, "mem"), (site.gpu, "gres/gpu")) if r}
+    names = limit_names(site)
     fullest: dict[tuple[str, ...], Limit] = {}
     for piece in markup.pieces(chunks, "qquota_rule", "qquota_result"):
         if not (rule := _RULE.search(piece)):

@@ -8,14 +8,15 @@ from typing import Any, TypeVar
 
 from hpc_collectors import streams
 from hpc_collectors.errors import CollectionError, CommandFailed, NotApplicable
-from hpc_collectors.gridengine import active, advice, files, hosts, policies, reasons, requests
+from hpc_collectors.gridengine import active, advice, files, hosts, policies, requests, why
 from hpc_collectors.gridengine.client import Client, GridEngineSettings
-from hpc_collectors.gridengine.details import Details, read_details
 from hpc_collectors.gridengine.history import History
+from hpc_collectors.gridengine.jobs import Listed
 from hpc_collectors.gridengine.lookup import Lookup
 from hpc_collectors.gridengine.site import Attributes, Site, attributes, read_capacities, read_site
 from hpc_collectors.policies import Explanation, Limit, QueueState, Reservation
 from hpc_collectors.records import Advice, Identity, Job, Listing, Node, Request, Usage
+from hpc_collectors.reuse import Known
 from hpc_collectors.scheduler import Scheduler
 from hpc_collectors.tools import Tools
 
@@ -42,6 +43,9 @@ class GridEngine(Scheduler):
         self._site_read_at = -math.inf
         self._gone: set[str] = set()  # names that a reading of the site did not explain
         self._capacities: dict[str, Attributes] = {}
+        self._queued: Known[Listed] = Known()
+        self._started: Known[Listed] = Known()
+        self._sessions: dict[str, bool] = {}
 
     @property
     def collectors(self) -> tuple[str, ...]:
@@ -64,16 +68,20 @@ class GridEngine(Scheduler):
         return Identity(self._cluster_name(), self._site().version)
 
     def queue(self) -> Listing[Job]:
-        return self._by_site(lambda site: active.list_all(self._client, site), self._site())
+        listing = self._by_site(
+            lambda site: active.list_all(self._client, site, self._queued), self._site()
+        )
+        self._sessions = active.mark_sessions(self._client, listing.records, self._sessions)
+        return listing
 
     def usage(self, jobs: Sequence[Job], age: float) -> Listing[Usage]:
         return active.usage(self._client, self._site(), jobs, age)
 
     def nodes(self) -> Listing[Node]:
         site, found = self._site(), self._hosts()
-        new = [host.name for host in found.records if host.name not in self._capacities]
-        self._capacities |= read_capacities(self._client, new)
-        return hosts.nodes(found, self._capacities, active.list_started(self._client, site), site)
+        capacities = self._capacities_of([host.name for host in found.records])
+        started = active.list_started(self._client, site, self._started)
+        return hosts.nodes(found, capacities, started, site)
 
     def queue_states(self) -> Listing[QueueState]:
         return hosts.queue_states(self._hosts(), self._site())
@@ -106,9 +114,7 @@ class GridEngine(Scheduler):
         return self._lookup.find(job_id, self._site(), every_run=True)
 
     def limits(self) -> Listing[Limit]:
-        site = self._site()
-        args = ["-xml", "-u", "*"]
-        return self._client.run("qquota", args, lambda out: policies.parse_quotas(out, site))
+        return policies.read_quotas(self._client, self._site(), "*")
 
     def reservations(self) -> Listing[Reservation]:
         listing = self._client.run("qrstat", ["-xml", "-u", "*"], policies.parse_reservations)
@@ -120,8 +126,16 @@ class GridEngine(Scheduler):
         return listing
 
     def explain(self, job: Job) -> Explanation:
-        number = active.number_of(job)
-        return reasons.explain(job, read_details(self._client, [number]).get(number, Details()))
+        def sized_hosts() -> tuple[list[hosts.Host], dict[str, Attributes]]:
+            found = self._hosts().records
+            return found, self._capacities_of(["global", *(host.name for host in found)])
+
+        cluster = why.Cluster(sized_hosts, lambda: self.nodes().records)
+        return why.explain(job, self._client, self._site(), cluster)
+
+    @classmethod
+    def drain_command(cls, node: str) -> list[str]:
+        return ["qmod", "-d", f"*@{node}"]
 
     @classmethod
     def request_options(cls, job: Job, request: Request) -> str | None:
@@ -129,7 +143,7 @@ class GridEngine(Scheduler):
 
     def advice(self) -> list[Advice]:
         scheduling = attributes(self._client.run("qconf", ["-ssconf"], streams.text))
-        found = files.list_files(self._client)[1]
+        found = files.of_cell(self._client).found()
         return list(advice.advice(self._site(), self.settings, scheduling, found))
 
     def _site(self) -> Site:
@@ -150,6 +164,11 @@ class GridEngine(Scheduler):
 
     def _hosts(self) -> Listing[hosts.Host]:
         return self._client.run("qhost", ["-xml", "-q"], hosts.parse_hosts)
+
+    def _capacities_of(self, names: Sequence[str]) -> dict[str, Attributes]:
+        new = [name for name in names if name not in self._capacities]
+        self._capacities |= read_capacities(self._client, new)
+        return self._capacities
 
     def _cluster_name(self) -> str:
         return files.cluster_name(self._client)[:64] or self.name

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from operator import attrgetter
 from sys import intern
 from typing import Annotated
 
@@ -12,7 +13,7 @@ Seconds = Annotated[int, Meta(ge=0, lt=1 << 36)]
 _ID = re.compile(r"[1-9][0-9]{0,17}")
 
 
-class Event(Struct, gc=False):
+class Event(Struct, gc=False, frozen=True):
     type: str
     date: Seconds
     description: str | None = None
@@ -66,10 +67,18 @@ class Entry(Struct, gc=False):
     assigned_moldable_job: int | None = None
     last_karma: Annotated[float, Meta(gt=-1e9, lt=1e9)] | None = None
 
+    def fingerprint(self, key: str) -> int:
+        """Of all but the planned start. Its text will not do: Perl prints keys in any order."""
+        return hash((key, _steady_fields(self)))
+
     def container(self) -> str | None:
         """The id of the job that this one runs inside."""
-        ids = (kind.removeprefix("inner=") for kind in self.types if kind.startswith("inner="))
-        return next(filter(_ID.fullmatch, ids), None)
+        return id_ if _ID.fullmatch(id_ := self.type_value("inner")) else None
+
+    def type_value(self, name: str) -> str:
+        """What follows `name=` in one of its types; empty if none has it."""
+        pairs = (kind.partition("=") for kind in self.types)
+        return next((value for key, _, value in pairs if key == name), "")
 
     def resource_ids(self) -> tuple[int, ...]:
         """Those that it has, or that are reserved for it."""
@@ -84,3 +93,8 @@ class Entry(Struct, gc=False):
             rows = self.reserved_resources.values()
             names = (row.get("network_address") for row in rows if isinstance(row, dict))
         return tuple(sorted({intern(name) for name in names if name and isinstance(name, str)}))
+
+
+# What is reserved cannot be hashed, so a job that has any is always read anew.
+_UNSTEADY = ("scheduledStart", "scheduled_start", "reserved_resources")
+_steady_fields = attrgetter(*(name for name in Entry.__struct_fields__ if name not in _UNSTEADY))

@@ -7,15 +7,17 @@ jobs that it allows. Each resource counts once: the container holds what its gue
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import NamedTuple
 
+from msgspec import Struct
+
+from hpc_collectors.oar.options import fitting_without_gpus
 from hpc_collectors.oar.resources import ResourceMap
 from hpc_collectors.records import Job, untyped_gpus
 
 _PLACEHOLDER = re.compile(r"placeholder=(\w+)", re.ASCII)
 
 
-class Holding(NamedTuple):
+class Holding(Struct, gc=False):
     """A job, with the ids of its assigned or reserved resources and its types in full."""
 
     job: Job
@@ -50,6 +52,8 @@ def count_holdings(
             job.whole_nodes = bool(job.started) and resources.are_whole_nodes(cores)
         if resources.gpus:
             job.gpus = untyped_gpus(gpu_count)
+        if gpus and job.request_form and resources.has_without_gpus(len(cores), job.nodes or 1):
+            job.request_form = fitting_without_gpus(job.request_form)
 
 
 def _left_to(container: Holding, guests: list[Holding], resources: ResourceMap) -> tuple[int, int]:

@@ -12,9 +12,16 @@ _FILTER = re.compile(r"\{[^{}]*\}")
 _GROUP = re.compile(r"(?:\{[^{}]*\}|[^+])+")
 _OTHER_TYPE = re.compile(r"\btype *= *['\"]?(?!default\b)\w", re.IGNORECASE)
 _LEVEL = re.compile(r"(?:^|/)(\w+)=(-?\w+)", re.ASCII)
-_NODE_LEVELS = ("host", "network_address", "nodes")
-_RESOURCE_LEVELS = ("resource_id", "core")
+NODE_LEVELS = ("host", "network_address", "nodes")
+RESOURCE_LEVELS = ("resource_id", "core")
 _MAX_COUNT = 1 << 31
+_LEVELS = r"(?:\{[^{}]+\})?/?\w+=\w+(?:/\w+=\w+)*"
+_GROUPS = re.compile(rf"(?:{_LEVELS}(?:\+{_LEVELS})*)?", re.ASCII)
+# What the stock admission rules make of each group's filter.
+_DEFAULT_TYPE = re.compile(r"\{(?:\(([^{}]*)\) AND )?type = 'default'\}/")
+_PROPERTY = re.compile(r"'[^']*'|\b([a-z_]\w*)", re.ASCII)
+_SQL_WORDS = {"", "and", "or", "not", "is", "null", "in", "like", "between"}
+_STOCK_PROPERTIES = {"besteffort", "desktop_computing", "drain"}  # which admission rules add
 
 # OAR 2 writes W=h:m:s; OAR 3 writes seconds, or leaves W out.
 _SUMMARY = re.compile(r"R=(\d{1,9}),(?:W=(?:(\d{1,9}):(\d\d?):)?(\d{1,9}),)?J=", re.ASCII)
@@ -32,12 +39,12 @@ class Shape(NamedTuple):
 def read_request(wanted: str, walltime: int | None, gpu_property: str) -> tuple[Shape, int | None]:
     """The shape and time limit of the choice that has `walltime`, or else of the first."""
     if wanted.count('-l "') == 1 and walltime:
-        return _shape(wanted[4 : wanted.rfind(",")], gpu_property), walltime
+        return read_shape(wanted[4 : wanted.rfind(",")], gpu_property), walltime
     choices = [(groups, _seconds(*clock)) for groups, *clock in _CHOICE.findall(wanted)]
     if not choices:
         return Shape(), walltime
     groups, limit = next((choice for choice in choices if choice[1] == walltime), choices[0])
-    return _shape(groups, gpu_property), walltime or limit
+    return read_shape(groups, gpu_property), walltime or limit
 
 
 def read_oarsub_line(line: str, gpu_property: str) -> tuple[Shape, int | None]:
@@ -47,7 +54,29 @@ def read_oarsub_line(line: str, gpu_property: str) -> tuple[Shape, int | None]:
         return Shape(), None
     walltime = _WALLTIME.search(option[1])
     limit = _seconds(*walltime.groups("0")) if walltime else None
-    return _shape(_WALLTIME.sub("", option[1]), gpu_property), limit
+    return read_shape(_WALLTIME.sub("", option[1]), gpu_property), limit
+
+
+def read_choices(wanted: str, walltime: int | None, line: str) -> tuple[str, ...]:
+    """Each -l that has `walltime`, without it, as oarsub takes it; none unless all can be read."""
+    if wanted:
+        return _choices_wanted(wanted, walltime)
+    typed = [_WALLTIME.sub("", option).strip(",;") for option in _OPTION.findall(line)]
+    return tuple(typed) if len(typed) == 1 and _is_request(typed[0]) else ()
+
+
+@lru_cache(maxsize=1024)
+def _choices_wanted(wanted: str, walltime: int | None) -> tuple[str, ...]:
+    found = dict.fromkeys(
+        _DEFAULT_TYPE.sub(lambda match: f"{{{match[1]}}}/" if match[1] else "", groups)
+        for groups, *clock in _CHOICE.findall(wanted)
+        if walltime in (None, _seconds(*clock))
+    )
+    return tuple(found) if all(map(_is_request, found)) else ()
+
+
+def _is_request(groups: str) -> bool:
+    return groups.isprintable() and bool(_GROUPS.fullmatch(groups))
 
 
 def _seconds(hours: str, minutes: str, seconds: str) -> int:
@@ -55,7 +84,7 @@ def _seconds(hours: str, minutes: str, seconds: str) -> int:
 
 
 @lru_cache(maxsize=1024)
-def _shape(groups: str, gpu_property: str) -> Shape:
+def read_shape(groups: str, gpu_property: str) -> Shape:
     of_cores, with_gpus = [], []
     for group in _GROUP.findall(groups) or [""]:
         levels = _LEVEL.findall(_FILTER.sub("", group))
@@ -64,8 +93,8 @@ def _shape(groups: str, gpu_property: str) -> Shape:
         if gpu_property in dict(levels):
             with_gpus.append(levels)
     return Shape(
-        cores=_total(of_cores, _RESOURCE_LEVELS),
-        nodes=_total(of_cores, _NODE_LEVELS),
+        cores=_total(of_cores, RESOURCE_LEVELS),
+        nodes=_total(of_cores, NODE_LEVELS),
         gpus=_total(with_gpus, (gpu_property,)) if with_gpus else None,
     )
 
@@ -74,6 +103,17 @@ def _shape(groups: str, gpu_property: str) -> Shape:
 def asks_for_other_types(request: str) -> bool:
     """Whether it names resources that are no cores, such as disks, subnets or licences."""
     return bool(_OTHER_TYPE.search(request))
+
+
+def named_properties(condition: str) -> tuple[str, ...]:
+    """The properties by which the user's own filter picks resources."""
+    return tuple(sorted(set(_PROPERTY.findall(condition.lower())) - _SQL_WORDS - _STOCK_PROPERTIES))
+
+
+def takes_whole_nodes(wanted: str) -> bool:
+    """Whether it asks for nodes and nothing else, with no filter that might leave cores out."""
+    level, _, count = " ".join(_choices_wanted(wanted, None)).partition("=")
+    return level in NODE_LEVELS and count.isdecimal()
 
 
 def _total(groups: list[list[tuple[str, str]]], names: tuple[str, ...]) -> int | None:
@@ -91,6 +131,10 @@ def _total(groups: list[list[tuple[str, str]]], names: tuple[str, ...]) -> int |
             return None
         total += product
     return total if total < _MAX_COUNT else None
+
+
+def is_summary(message: str) -> bool:
+    return bool(_SUMMARY.match(message))
 
 
 def read_summary(message: str) -> tuple[int, int | None] | None:

@@ -1,6 +1,6 @@
 """Turns oarnodes' resources into nodes, and into a map of what each resource is."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 from functools import cache
@@ -47,6 +47,7 @@ class ResourceMap:
     gpus: dict[int, tuple[str | None, object]] = field(default_factory=dict)
     host_of_core: dict[int, str] = field(default_factory=dict)
     cores_of_host: Counter[str] = field(default_factory=Counter)
+    hosts_by_plain_cores: Counter[int] = field(default_factory=Counter)  # those tied to no GPU
     other_types: set[int] = field(default_factory=set)  # disks, subnets, licences and such
     highest_id: int = 0
     has_gpu_property: bool = False
@@ -57,15 +58,25 @@ class ResourceMap:
         return set(ids) - self.other_types
 
     def gpus_among(self, ids: Iterable[int]) -> set[object]:
-        return {self.gpus[id_] for id_ in ids if id_ in self.gpus}
+        return set(filter(None, map(self.gpus.get, ids)))
+
+    def has_without_gpus(self, cores: int, nodes: int) -> bool:
+        """Whether so many nodes could hold these cores, and no GPU with them."""
+        sizes = self.hosts_by_plain_cores.items()
+        return sum(hosts for each, hosts in sizes if each * nodes >= cores) >= nodes
 
     def are_whole_nodes(self, cores: set[int]) -> bool:
-        held = Counter(self.host_of_core.get(id_, "") for id_ in cores)
-        return bool(held) and all(count == self.cores_of_host[host] for host, count in held.items())
+        size = 0
+        for host in set(map(self.host_of_core.get, cores)):
+            if host is None:
+                return False
+            size += self.cores_of_host[host]
+        return size == len(cores) > 0
 
 
 def read_resource_map(resources: Iterable[tuple[str, Resource]]) -> ResourceMap:
     found = ResourceMap()
+    plain: Counter[str] = Counter()
     for key, resource in resources:
         id_ = int(key) if key.isdecimal() and len(key) < 19 else resource.id or 0
         found.highest_id = max(found.highest_id, id_)
@@ -78,6 +89,8 @@ def read_resource_map(resources: Iterable[tuple[str, Resource]]) -> ResourceMap:
         elif host := resource.network_address:
             found.host_of_core[id_] = intern(host)
             found.cores_of_host[host] += 1
+            plain[host] += resource.gpu is None
+    found.hosts_by_plain_cores.update(plain.values())
     return found
 
 
@@ -126,11 +139,18 @@ def means_standby(state: str, resource: Resource, now: int) -> bool:
 
 def _fault(resource: Resource, now: int) -> str:
     state = resource.state
-    if state == "Alive":
-        return "drain" if resource.drain == "YES" else ""
-    if means_standby(state, resource, now):
-        return "standby"
+    if state == "Alive" or means_standby(state, resource, now):
+        return "drain" if resource.drain == "YES" else "" if state == "Alive" else "standby"
     return state if state in ("Absent", "Suspected", "Dead") else "unknown"
+
+
+def faults_by_host(resources: Iterable[tuple[str, Resource]], now: int) -> dict[str, Counter[str]]:
+    """Each node's cores by why they take no jobs; under "" are those that do, if need be woken."""
+    found: dict[str, Counter[str]] = defaultdict(Counter)
+    for _, resource in resources:
+        if resource.network_address and resource.type == "default":
+            found[resource.network_address][_fault(resource, now).replace("standby", "")] += 1
+    return found
 
 
 def read_nodes(

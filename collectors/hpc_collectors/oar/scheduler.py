@@ -9,14 +9,25 @@ from typing import Any, TypeVar
 
 from hpc_collectors import streams
 from hpc_collectors.errors import CollectionError, CommandFailed, NotApplicable, UnknownJob
-from hpc_collectors.oar import outages, resources, sql
+from hpc_collectors.oar import options, outages, resources, sql
 from hpc_collectors.oar.documents import JsonMembers, Member, NoDocument, YamlMembers
 from hpc_collectors.oar.entry import Entry
-from hpc_collectors.oar.explain import explain, required_jobs
+from hpc_collectors.oar.explain import Situation, explain, required_jobs
 from hpc_collectors.oar.holdings import Holding, count_holdings
 from hpc_collectors.oar.jobs import JobReader
 from hpc_collectors.policies import Explanation, QueueState, Reservation
-from hpc_collectors.records import Advice, Identity, Job, Listing, Node, Outage, Request, Selection
+from hpc_collectors.records import (
+    Advice,
+    Edit,
+    Identity,
+    Job,
+    Listing,
+    Node,
+    Outage,
+    Request,
+    Selection,
+)
+from hpc_collectors.reuse import Known
 from hpc_collectors.scheduler import Scheduler, Settings
 from hpc_collectors.tools import Command, Tools
 
@@ -60,6 +71,7 @@ class Oar(Scheduler):
         self._version = ""
         self._map = resources.ResourceMap()
         self._map_expiry = 0.0
+        self._known: Known[Job] = Known()
         self._queues: set[str] = set()  # only root may list them, so keep those seen
 
     @property
@@ -75,7 +87,7 @@ class Oar(Scheduler):
     def queue(self) -> Listing[Job]:
         reader = self._jobs((), int(self._clock()))
         reader.mark_dependent(whole_queue=True)
-        self._queues.update(job.queue for job in reader.listing.records)
+        self._queues |= reader.listing.queues
         reader.listing.queues = set(self._queues)
         return reader.listing.checked()
 
@@ -132,6 +144,11 @@ class Oar(Scheduler):
         self._add_causes([each for each in listing.records if each.reason == outages.SUSPECTED])
         return listing
 
+    def outages_from(self, oldest: int) -> int:
+        """The log has been kept for at least as long as the jobs."""
+        first = self._listed(self._where(sql.FIRST_JOBS), int(self._clock())).listing.records
+        return min([oldest, *(job.submitted for job in first if job.submitted)])
+
     def nodes(self) -> Listing[Node]:
         busy = self._busy_ids() if self._is_oar3() else set()
         listing: Listing[Node] = Listing()
@@ -170,23 +187,30 @@ class Oar(Scheduler):
     def explain(self, job: Job) -> Explanation:
         if not (entry := self._entries(("-j", job.id), Listing()).get(job.id)):
             return super().explain(job)
-        options = [word for job_id in required_jobs(entry) for word in ("-j", job_id)]
-        others = self._entries(options, Listing()) if options else {}
-        stopped = job.id in self._entries(("--sql", sql.in_stopped_queue(job.id)), Listing())
-        return explain(job, entry, others, stopped, int(self._clock()))
+        args = [word for job_id in required_jobs(entry) for word in ("-j", job_id)]
+        now = int(self._clock())
+        situation = Situation(
+            others=self._entries(args, Listing()) if args else {},
+            queue_stopped=job.id
+            in self._entries(("--sql", sql.in_stopped_queue(job.id)), Listing()),
+            now=now,
+            faults=lambda: self._resources(
+                (), Listing(), lambda r: resources.faults_by_host(r, now)
+            ),
+        )
+        return explain(job, entry, situation)
+
+    @classmethod
+    def drain_command(cls, node: str) -> list[str]:
+        return ["oarnodesetting", "--drain", "on", "-h", node]
 
     @classmethod
     def request_options(cls, job: Job, request: Request) -> str | None:
-        """One -l holds all of a request, so it can be written only for a job of plain cores."""
-        cpus, nodes = request.cpus or job.cpus, request.nodes or job.nodes
-        time_limit = request.time_limit or job.time_limit
-        is_plain = job.resources in (None, job.cpus) and not (job.gpus or request.gpus)
-        changes = request.cpus or request.nodes or request.time_limit
-        if not (changes and is_plain and cpus and nodes and time_limit) or cpus % nodes:
-            return None
-        walltime = f"{time_limit // 3600}:{time_limit // 60 % 60:02}:{time_limit % 60:02}"
-        # Every site has these two levels, while `host` and `core` are its own to define.
-        return f"-l nodes={nodes}/resource_id={cpus // nodes},walltime={walltime}"
+        return options.request_options(job, request)
+
+    @classmethod
+    def request_edit(cls, job: Job, request: Request) -> Edit | None:
+        return options.request_edit(job, request)
 
     def advice(self) -> list[Advice]:
         gpus, name = self._read_resource_map(), self.settings.gpu_property
@@ -223,7 +247,7 @@ class Oar(Scheduler):
         return reader
 
     def _listed(self, args: Sequence[str], now: int) -> JobReader:
-        reader = JobReader(self.settings.gpu_property, now)
+        reader = JobReader(self.settings.gpu_property, now, None if args else self._known)
         return self._read("oarstat", ("-f", *args), Entry, reader.listing, reader.read)
 
     def _entries(self, args: Sequence[str], listing: Listing[Any]) -> dict[str, Entry]:

@@ -1,6 +1,8 @@
 """Why a job waits and how it ended, in the words that all schedulers share."""
 
 import re
+from contextlib import suppress
+from datetime import datetime, timezone
 
 from hpc_collectors.oar.entry import Entry
 from hpc_collectors.units import local_time
@@ -65,8 +67,19 @@ def why_waiting(entry: Entry, prose: str) -> tuple[str, str]:
             return "NeverRuns", prose
         return next((reason for word, reason in _REASONS_IN_PROSE if word in words), "Other"), prose
     if planned := entry.scheduledStart or entry.scheduled_start:
+        if entry.types and _is_postponed_to(entry, planned):
+            return "BeginTime", f"postponed to {local_time(planned)}"
         return "Resources", f"planned to start at {local_time(planned)}"
     return "Priority", prose
+
+
+def _is_postponed_to(entry: Entry, planned: int) -> bool:
+    """The date is in the server's zone, which is unknown: any offset that a zone has will do."""
+    with suppress(ValueError):
+        if date := entry.type_value("postpone"):
+            in_utc = datetime.fromisoformat(date).replace(tzinfo=timezone.utc).timestamp()
+            return abs(planned - in_utc) <= 14 * 3600 and not (planned - in_utc) % 900
+    return False
 
 
 def how_ended(entry: Entry, out_of_time: bool) -> str:

@@ -1,7 +1,7 @@
 """The `key = value` records that qstat and pbsnodes print, wrapped or not."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from hpc_collectors import limits, streams
 from hpc_collectors.errors import CollectionError, TooMuch
@@ -12,13 +12,23 @@ Attributes = dict[str, str]
 _JOB_KEYS = (
     r"Job_(?:Name|Owner)|job_state|queue|substate|project|Account_Name|Hold_Types|depend"
     r"|Resource_List\.(?:n(?:cpus|gpus|odect|odes)|mem|p(?:mem|rocs|lace)|walltime|cput|select)"
+    r"|Resource_List\.(?:soft|min)_walltime"
     r"|resources_used\.(?:cput|mem|walltime)|exec_(?:host|gpus|vnode)|[cesm]time|obittime"
     r"|history_timestamp|start_time|comp_time|[Ee]xit_status|comment|interactive"
-    r"|array_(?:index|state_count)|max_run_subjobs"
+    r"|array_(?:index|state_count)|max_run_subjobs|(?:run|start)_count|reserve_ID"
+    r"|resource_released_list\.n[cg]pus"
     r"|req_information\.(?:task_count|lprocs|memory|gpus)\.\d+"
 )
 # For limits and explanations, which read few jobs.
-DETAIL_KEYS = (r"Resource_List\.[\w-]+", "euser", "Execution_Time", r"estimated\.start_time")
+DETAIL_KEYS = (
+    r"Resource_List\.[\w-]+|euser|egroup|group_list|stagein",
+    r"Execution_Time|estimated\.start_time",
+)
+# These change while a job stays as it is. Each sample of its use renews `mtime`.
+_DRIFTING = re.compile(
+    r"\n    (resources_used\.\S+|mtime|comment|eligible_time|estimated\.\S+|Walltime\.Remaining)"
+    r" = (.*)"
+)
 _ANY_ATTRIBUTE = re.compile(r"^ {4,5}([\w.-]+) = (.*)", re.MULTILINE)
 _JOB_HEADING = "Job Id: "
 _JOB_BREAK = "\n\n" + _JOB_HEADING
@@ -27,9 +37,12 @@ _JOB_END = re.compile(r"\n\n|\n    submit_host = ", re.IGNORECASE)
 _OTHER_JOB_FORMAT = re.compile(r"job_state|^Job id  ", re.IGNORECASE | re.MULTILINE)
 # Lines that may be part of a value. OpenPBS up to 23.06 prints the byte 0xCA as `^` and a real
 # newline, even with -w; Torque prints a variable's newline as a backslash and a real one.
-_DOUBTFUL_LINE = re.compile(r"\n(?<=[\^\\]\n).+")
+_DOUBTFUL_LINE = re.compile(r"(\n(?<=[\^\\]\n).+)")
 # These can follow a value that truly ends in `^`, such as a subjob's `name.e7.^array_index^`.
-_AFTER_FREE_TEXT = ("Job_Owner", "Hold_Types", "project")
+_AFTER_FREE_TEXT = tuple(
+    f"\n    {key} = "
+    for key in ("Job_Owner", "Execution_Time", "group_list", "Hold_Types", "project")
+)
 
 
 class OtherFormat(CollectionError):
@@ -40,12 +53,34 @@ def jobs(
     chunks: Iterable[bytes], more_keys: Sequence[str] = ()
 ) -> Iterator[tuple[str, Attributes]]:
     """The id and attributes of each job in the output of `qstat -f`; `more_keys` are patterns."""
+    return map(job_reader(more_keys), job_texts(chunks))
+
+
+def job_texts(chunks: Iterable[bytes]) -> Iterator[str]:
+    """Each job's id, and then a line for each of its attributes."""
+    for text in _job_records(chunks):
+        # Looking for one character is many times quicker than looking for two.
+        if "\t" in text:
+            text = text.replace("\n\t", "")
+        if "^" in text or "\\" in text:
+            lines = _DOUBTFUL_LINE.split(text)
+            last_resort = (line for line in lines[-2::-2] if line.startswith(_AFTER_FREE_TEXT))
+            text = "".join((*lines[::2], *last_resort))
+        yield text
+
+
+def job_reader(more_keys: Sequence[str]) -> Callable[[str], tuple[str, Attributes]]:
+    """The first of each key wins: a later one is part of some value that holds newlines."""
     pattern = re.compile(rf"\n    ({'|'.join((_JOB_KEYS, *more_keys))}) = (.*)")
-    for record in _job_records(chunks):
-        if "\n\t" in record:
-            record = record.replace("\n\t", "")
-        read = _sure_attributes if "^\n" in record or "\\\n" in record else _job_attributes
-        yield record[: record.find("\n")], read(record, pattern)
+    return lambda text: (text[: text.find("\n")], dict(reversed(pattern.findall(text))))
+
+
+def without_drift(text: str) -> tuple[int, Attributes]:
+    """A hash of a job's text less the values that drift, and those values."""
+    parts = _DRIFTING.split(text)
+    drifting = dict(zip(parts[-3::-3], parts[-2::-3], strict=True))
+    del parts[2::3]
+    return hash(tuple(parts)), drifting
 
 
 def objects(chunks: Iterable[bytes]) -> Iterator[tuple[str, Attributes]]:
@@ -71,21 +106,6 @@ def _object_attributes(record: str) -> Attributes:
                 entries.setdefault(key, []).append(value)
         found.update((key, ",".join(parts)) for key, parts in entries.items())
     return found
-
-
-def _job_attributes(record: str, pattern: re.Pattern[str]) -> Attributes:
-    """The first of each key wins: a later one is part of some value that holds newlines."""
-    return dict(reversed(pattern.findall(record)))
-
-
-def _sure_attributes(record: str, pattern: re.Pattern[str]) -> Attributes:
-    attributes = _job_attributes(_DOUBTFUL_LINE.sub("", record), pattern)
-    for key in _AFTER_FREE_TEXT:
-        if key not in attributes:
-            _, found, rest = record.rpartition(f"\n    {key} = ")
-            if found:
-                attributes[key] = rest.partition("\n")[0]
-    return attributes
 
 
 def _job_records(chunks: Iterable[bytes]) -> Iterator[str]:

@@ -5,22 +5,24 @@ import logging
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from datetime import datetime, timezone
 from typing import NamedTuple
 
 from hpc_collectors import streams
 from hpc_collectors.errors import CannotStart, CollectionError, CommandFailed, NotApplicable
-from hpc_collectors.pbs import attributes
+from hpc_collectors.pbs import attributes, values
 from hpc_collectors.pbs.attributes import Attributes, OtherFormat
-from hpc_collectors.pbs.exclusive import Placed, Vnode, Vnodes
-from hpc_collectors.pbs.jobs import JOB_ID, Filter, JobListing, parent_of, parse_jobs
+from hpc_collectors.pbs.exclusive import Vnode, Vnodes
+from hpc_collectors.pbs.jobs import JOB_ID, Filter, JobListing, Listed, parent_of, parse_jobs
 from hpc_collectors.pbs.nodes import parse_nodes
 from hpc_collectors.pbs.queues import Placement, parse_queues
-from hpc_collectors.pbs.reservations import parse_reservations
+from hpc_collectors.pbs.reservations import parse_queue_names, parse_reservations
 from hpc_collectors.pbs.settings import PbsSettings
 from hpc_collectors.policies import Reservation
 from hpc_collectors.records import Listing, Node
 from hpc_collectors.remembered import Remembered, may_be_on_new_node
+from hpc_collectors.reuse import Known
 from hpc_collectors.tools import Command, Output, Parsed, Tools
 
 log = logging.getLogger(__name__)
@@ -28,6 +30,7 @@ log = logging.getLogger(__name__)
 HISTORY_OFF = "not configured to maintain job history"
 
 _VERSION = re.compile(r"^(pbs_version = |[Vv]ersion: )(\w*\d\S*)", re.MULTILINE)
+_USER = re.compile(r"\w[\w.-]{0,31}", re.ASCII)  # what qselect surely takes for one name
 _BAD_OPTIONS = 2
 _REFUSED_ID = 1
 _FINISHED_JOB = 35  # asked for without -x
@@ -59,12 +62,13 @@ class Client:
         self._flavour: Flavour | None = None
         self._old_options = False
         self._server_name = ""
+        self._is_reserved: dict[str, bool] = {}  # of the queues that are named as reservations are
         self._vnodes = Vnodes()
         self._vnodes_by_name = Remembered(self._ask_vnodes, _VNODES_SECONDS)
         self.server_settings = Remembered(self._ask_server)
 
     def forget(self) -> None:
-        self._flavour, self._old_options = None, False
+        self._flavour, self._old_options, self._is_reserved = None, False, {}
         self._vnodes_by_name.forget()
         self.server_settings.forget()
 
@@ -110,7 +114,25 @@ class Client:
         raise CollectionError("qstat -Bf named no server")
 
     def queues(self) -> dict[str, Attributes]:
-        return self.run("qstat", ["-Qf"], parse_queues)
+        """The site's own, without those of reservations."""
+        is_torque, known = self.flavour.torque, self._is_reserved
+        queues = self.run("qstat", ["-Qf"], parse_queues)
+        alike = [] if is_torque else list(filter(values.is_named_as_reservation, queues))
+        if not all(name in known for name in alike):
+            with suppress(CollectionError, NotApplicable):  # `reservations` reports that
+                reserved = self._rstat(parse_queue_names)
+                known = {name: name in reserved for name in alike}
+        self._is_reserved = {name: known[name] for name in alike if name in known}
+        left_out = {name for name in alike if known.get(name, True)}
+        return {name: queue for name, queue in queues.items() if name not in left_out}
+
+    @property
+    def has_reservations(self) -> bool:
+        """As `queues` last found."""
+        return any(self._is_reserved.values())
+
+    def vnodes(self) -> dict[str, Attributes]:
+        return self.run("pbsnodes", ["-av"], lambda out: dict(attributes.objects(out)))
 
     def nodes(self, placement: Placement) -> Listing[Node]:
         args = ["-a" if self.flavour.torque else "-av"]
@@ -124,22 +146,30 @@ class Client:
             raise
 
     def reservations(self) -> Listing[Reservation]:
+        return self._rstat(lambda out: parse_reservations(out, self.zone))
+
+    def _rstat(self, parse: Callable[[Output], Parsed]) -> Parsed:
         if self.flavour.torque:
             raise NotApplicable("on Torque, reservations are those of Maui or Moab")
         try:
-            return self.run("pbs_rstat", ["-f"], lambda out: parse_reservations(out, self.zone))
+            return self.run("pbs_rstat", ["-f"], parse)
         except (CannotStart, CommandFailed) as error:
             if isinstance(error, CommandFailed) and error.exit_code != _NO_SUCH_PROGRAM:
                 raise
             raise NotApplicable("pbs_rstat is missing; give its path under `commands:`") from None
 
     def jobs(
-        self, ids: Sequence[str] = (), wanted: Filter | None = None, history: bool = False
+        self,
+        ids: Sequence[str] = (),
+        wanted: Filter | None = None,
+        history: bool = False,
+        known: Known[Listed] | None = None,
     ) -> JobListing:
         """All jobs, the subjobs of one array, or those with these ids that PBS knows."""
 
         def parse(output: Output) -> JobListing:
-            listing = parse_jobs(output, int(time.time()), wanted, self._settings)
+            now, reserved = int(time.time()), self.has_reservations
+            listing = parse_jobs(output, now, wanted, self._settings, known, reserved)
             listing.refused = _MALFORMED_ID.findall(output.stderr)
             return listing
 
@@ -149,8 +179,7 @@ class Client:
         else:  # a subjob that never started has its project and its holds on its parent
             ids = [*ids, *dict.fromkeys(filter(None, map(parent_of, ids)))]
         listing = self._qstat(options, ids, parse)
-        self._hold_whole_vnodes(listing.placed)
-        listing.placed = []
+        self._hold_whole_vnodes(listing)
         return listing
 
     def one_job(self, job_id: str) -> JobListing:
@@ -168,7 +197,7 @@ class Client:
             (), ids, lambda out: dict(attributes.jobs(out, attributes.DETAIL_KEYS)), _FINISHED_JOB
         )
 
-    def ended_ids(self, start: int, end: int) -> list[str]:
+    def ended_ids(self, start: int, end: int, users: Iterable[str] = ()) -> list[str]:
         """Ended jobs that were submitted by `end` and have changed since `start`.
 
         PBS cannot select by end time, and judges a subjob by its parent's times.
@@ -176,15 +205,21 @@ class Client:
         # Where summer time ends an hour comes twice, and qselect may take either.
         margin = 3600 if self.zone else 0
         times = [f"-tm.ge.{self._stamp(start - margin)}", f"-tc.le.{self._stamp(end + margin)}"]
-        return self.run("qselect", ["-x", "-T", "-s", "FX", *times], _parse_ids)
+        names = sorted(users)
+        owners = ["-u", ",".join(names)] if names and all(map(_USER.fullmatch, names)) else []
+        return self.run("qselect", ["-x", "-T", "-s", "FX", *times, *owners], _parse_ids)
 
     def ids_in_history(self, changed_by: int | None = None) -> list[str]:
         """Ended jobs, each array as one; or only those that have not changed since then."""
         times = [] if changed_by is None else [f"-tm.le.{self._stamp(changed_by)}"]
         return self.run("qselect", ["-x", "-s", "F", *times], _parse_ids)
 
-    def running_ids(self, selection: Sequence[str]) -> list[str]:
-        return self.run("qselect", ["-T", "-s", "R", *selection], _parse_ids)
+    def active_ids(
+        self, states: str, selection: Sequence[str] = (), changed_since: int | None = None
+    ) -> list[str]:
+        """Jobs and subjobs with any of these state letters; `selection` has further options."""
+        times = [] if changed_since is None else [f"-tm.ge.{self._stamp(changed_since)}"]
+        return self.run("qselect", ["-T", "-s", states, *selection, *times], _parse_ids)
 
     def _qstat(
         self,
@@ -230,15 +265,16 @@ class Client:
                 return f"{job_id}@{self._server_name}"
         return job_id
 
-    def _hold_whole_vnodes(self, jobs: list[Placed]) -> None:
+    def _hold_whole_vnodes(self, listing: JobListing) -> None:
         """Vnodes seldom change, so they are listed once an hour, or sooner for a new one."""
+        jobs, listing.placed = listing.placed, {}
         if not jobs:
             return
-        recent = (placed for placed in jobs if may_be_on_new_node(placed.job))
+        recent = (placed for placed in jobs.values() if may_be_on_new_node(placed.job))
         self._vnodes_by_name.get(name for placed in recent for name in placed.vnode_names())
-        for placed in jobs:
+        for number, placed in jobs.items():
             if placed.job.whole_nodes or self._vnodes.forces_exclusive:
-                self._vnodes.apply(placed)
+                listing.records[number] = self._vnodes.applied(placed)
 
     def _ask_vnodes(self) -> dict[str, Vnode]:
         try:

@@ -7,7 +7,7 @@ from hpc_collectors.pbs.attributes import Attributes
 from hpc_collectors.records import Ending
 
 # Read only where ended jobs are asked for: a long queue would pay for them.
-KEYS = ("(?:Output|Error|Join)_Path", r"resources_used\.energy")
+KEYS = ("(?:Output|Error|Join)_Path", "Stageout_status", r"resources_used\.energy")
 
 _SIGNALLED = 256
 _FIRST_HOST_LOST = -20
@@ -38,6 +38,8 @@ def read_ending(job: Attributes) -> Ending:
             ending.exit_code, ending.signal = status, 0
         if status == _FIRST_HOST_LOST:
             ending.failed_node = get("exec_host", "").partition("/")[0]
+    if not (ending.cause or ending.failure_code) and get("Stageout_status") == "0":
+        ending.cause = "stage-out failed"
     if ("stime" in job or "start_time" in job) and "interactive" not in job:
         output, errors = _path(get("Output_Path", "")), _path(get("Error_Path", ""))
         joined = {"oe": output, "eo": errors}.get(get("Join_Path", ""))

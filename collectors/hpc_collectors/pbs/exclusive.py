@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from hpc_collectors import streams
 from hpc_collectors.pbs import attributes, values
 from hpc_collectors.pbs.attributes import Attributes
@@ -53,14 +55,14 @@ class Vnodes:
             for vnode in self.by_name.values()
         )
 
-    def apply(self, placed: Placed) -> None:
-        """Gives the job all of each vnode that it has to itself."""
-        job, place = placed.job, placed.place.split(":")
+    def applied(self, placed: Placed) -> Job:
+        """The job, with all of each vnode that it has to itself."""
+        job, place = replace(placed.job), placed.place.split(":")
         whole: set[str] = set()
         shared: list[tuple[str, str]] = []
         for name, amounts in _CHUNK.findall(placed.chunks):
             if (vnode := self.by_name.get(name)) is None:
-                return  # it has been removed, so only the request is known
+                return job  # it has been removed, so only the request is known
             extent = _extent(vnode.sharing, place)
             if extent == "exclhost":
                 whole.update(self._of_host[vnode.host])
@@ -78,12 +80,14 @@ class Vnodes:
                 with suppress(ValueError):
                     held[resource] += _PARSERS[resource](text)
         job.whole_nodes = bool(whole) and not shared and self._fills_its_hosts(whole)
+        job.whole_vnodes = bool(whole) and not job.whole_nodes
         if whole:
             job.cpus = max(held["ncpus"], job.cpus or 0) or job.cpus
             job.memory = max(held["mem"], job.memory or 0) or job.memory
             if held["ngpus"] > sum(count for _, count in job.gpus):
                 # The site's figure of GPU use may cover only the GPUs that were asked for.
                 job.gpus, job.gpu_used = untyped_gpus(held["ngpus"]), None
+        return job
 
     def _fills_its_hosts(self, names: set[str]) -> bool:
         hosts = {self.by_name[name].host for name in names}

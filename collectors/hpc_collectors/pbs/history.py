@@ -4,6 +4,7 @@ import heapq
 import math
 import re
 import time
+from collections.abc import Iterable
 
 from hpc_collectors.pbs.client import Client, batches
 from hpc_collectors.pbs.jobs import has_ended
@@ -22,8 +23,8 @@ class History:
         self._known: dict[str, Job | None] = {}  # None for a job that cannot be asked about
         self.on_since = math.inf  # when this instance first found history on, since it was off
 
-    def between(self, start: int, end: int) -> Listing[Job]:
-        ids = dict.fromkeys(self._client.ended_ids(start, end))
+    def between(self, start: int, end: int, users: Iterable[str] = ()) -> Listing[Job]:
+        ids = dict.fromkeys(self._client.ended_ids(start, end, users))
         self.on_since = min(self.on_since, time.time())
         self._known = {job_id: job for job_id, job in self._known.items() if job_id in ids}
         listing: Listing[Job] = Listing()

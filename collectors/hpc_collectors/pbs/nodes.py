@@ -6,6 +6,7 @@ from contextlib import suppress
 from zoneinfo import ZoneInfo
 
 from hpc_collectors import streams
+from hpc_collectors.node_parts import has_resources, in_trouble, merged
 from hpc_collectors.pbs import attributes, values
 from hpc_collectors.pbs.attributes import Attributes
 from hpc_collectors.pbs.queues import Placement
@@ -24,7 +25,7 @@ _STATES = (
     ("idle", {"free", "time-shared"}),
 )
 _IN_SERVICE = ("idle", "mixed", "allocated")
-_OUT_OF_SERVICE = ("powered_down", "down", "maintenance", "drained", "draining", "unknown")
+OUT_OF_SERVICE = ("powered_down", "down", "maintenance", "drained", "draining", "unknown")
 _LOAD = re.compile(r"\bloadave=(\d{1,9}(?:\.\d{1,9})?)", re.ASCII)
 _GPU_STATE = re.compile(r"\bgpu_state=(\w+)")
 _TORQUE_SLOTS = re.compile(r"(?:^|,) ?([\d,-]+)/[^,]*")
@@ -38,7 +39,7 @@ def parse_nodes(
     hosts: dict[str, list[Node]] = {}
     for name, vnode in streams.limited(attributes.objects(chunks), "vnodes"):
         try:
-            part = _vnode(name, vnode, placement, zone)
+            part = read_vnode(name, vnode, placement, zone)
         except ValueError as error:
             listing.skip("malformed", f"node {name}: {error}")
         else:
@@ -48,7 +49,7 @@ def parse_nodes(
     return listing
 
 
-def _vnode(name: str, vnode: Attributes, placement: Placement, zone: ZoneInfo | None) -> Node:
+def read_vnode(name: str, vnode: Attributes, placement: Placement, zone: ZoneInfo | None) -> Node:
     if not name or "state" not in vnode:
         raise ValueError("it has no name or no state")
     words = set(vnode["state"].lower().split(","))
@@ -71,7 +72,7 @@ def _vnode(name: str, vnode: Attributes, placement: Placement, zone: ZoneInfo | 
     # The status of a node that does not answer is its last one.
     load = None if state in ("down", "powered_down") else _LOAD.search(vnode.get("status", ""))
     since = None
-    if state in _OUT_OF_SERVICE:
+    if state in OUT_OF_SERVICE:
         with suppress(ValueError):
             since = values.moment(vnode.get("last_state_change_time", ""), zone) or None
     return Node(
@@ -119,31 +120,9 @@ def _torque_gpus(node: Attributes, usable: bool) -> Capacity | None:
     return Capacity(allocated=allocated, idle=idle, unavailable=max(0, total - allocated - idle))
 
 
-def _host(name: str, parts: list[Node]) -> Node:
-    # The parent vnode, which has no CPUs, would make a full host look partly free.
-    working = [part for part in parts if part.cpus and any(part.cpus)] or parts
-    found = {part.state for part in working}
-    if len(found) == 1:
-        state = working[0].state
-    elif found & {"idle", "mixed"}:
-        state = "mixed" if found & {"mixed", "allocated", "draining"} else "idle"
-    else:
-        order = ("allocated", "draining", *(state for state, _ in _STATES))
-        state = min(found, key=order.index)
-    gpus = _sum(capacity for part in parts for _, capacity in part.gpus)
-    changes = (part.unavailable_since for part in working if part.state == state)
-    return Node(
-        name=name,
-        state=state,
-        queues=tuple(dict.fromkeys(queue for part in working for queue in part.queues)),
-        cpus=_sum(part.cpus for part in parts),
-        memory=_sum(part.memory for part in parts),
-        gpus=(("", gpus),) if gpus else (),
-        reason=next((part.reason for part in parts if part.reason), ""),
-        unavailable_since=max(filter(None, changes), default=None),
-    )
-
-
-def _sum(parts: Iterable[Capacity | None]) -> Capacity | None:
-    known = [part for part in parts if part]
-    return Capacity(*map(sum, zip(*known, strict=True))) if known else None
+def _host(name: str, vnodes: list[Node]) -> Node:
+    host = merged(name, vnodes)
+    parts = tuple(filter(has_resources, vnodes))
+    if len({(part.queues, in_trouble(part)) for part in parts}) > 1:
+        host.parts = parts
+    return host

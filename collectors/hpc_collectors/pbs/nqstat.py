@@ -1,18 +1,54 @@
 """Jobs from the table that NCI's `nqstat -P PROJECT` prints."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from sys import intern
 
 from hpc_collectors import streams
-from hpc_collectors.errors import CollectionError
+from hpc_collectors.errors import CannotStart, CollectionError, UnknownJob
 from hpc_collectors.pbs import states, values
+from hpc_collectors.pbs.client import Client
 from hpc_collectors.pbs.jobs import JOB_ID, parent_of, plausible
 from hpc_collectors.records import WAITING_STATES, Job, Listing
 
 _QUEUE_HEADING = re.compile(r"([A-Za-z]\S*) +[^\s=][^=]{0,40} ={3,}\s*")
 _PERCENT = re.compile(r"\d{1,9}(\.\d{1,9})?%?", re.ASCII)
 _COLUMNS = 7  # after the name: %CPU, walltime, limit, vmem, mem, memlim, cpus
+
+
+def list_projects(client: Client, projects: Sequence[str]) -> Listing[Job]:
+    listing: Listing[Job] = Listing()
+    jobs: dict[str, Job] = {}
+    for project in dict.fromkeys(projects):
+        try:
+            part = client.run("nqstat", ["-P", project], parse_nqstat)
+        except CannotStart:  # the same for every project
+            raise
+        except CollectionError as error:
+            listing.failures.append(f"project {project}: {error}")
+            continue
+        jobs.update((job.id, job) for job in part.records)
+        listing.queues |= part.queues
+        listing.add_skips_of(part)
+    if len(listing.failures) == len(set(projects)):
+        raise CollectionError("; ".join(listing.failures))
+    for job in jobs.values():
+        listing.add(job)
+    return listing
+
+
+def find_in_projects(client: Client, projects: Sequence[str], job_id: str) -> list[Job]:
+    listing = list_projects(client, projects)
+    wanted = job_id.partition(".")[0].removesuffix("[]")
+    if jobs := [
+        job
+        for job in listing.records
+        if wanted in (number := job.id.partition(".")[0], number.partition("[")[0])
+    ]:
+        return jobs
+    if listing.failures:
+        raise CollectionError("; ".join(listing.failures))
+    raise UnknownJob(f"nqstat lists no job {job_id} in {', '.join(projects)}")
 
 
 def parse_nqstat(chunks: Iterable[bytes]) -> Listing[Job]:
@@ -28,7 +64,8 @@ def parse_nqstat(chunks: Iterable[bytes]) -> Listing[Job]:
             except ValueError as error:
                 listing.skip("malformed", f"job {words[0]}: {error}")
         elif heading := _QUEUE_HEADING.fullmatch(line):
-            queue = values.queue_name(heading[1])
+            is_reserved = values.is_named_as_reservation(heading[1])
+            queue = values.RESERVED_QUEUE if is_reserved else values.queue_name(heading[1])
             listing.queues.add(queue)
         elif "%CPU" in words:
             has_heading = True

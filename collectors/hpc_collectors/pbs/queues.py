@@ -1,10 +1,12 @@
 """Queues from the output of `qstat -Qf`, their states, and which of them a node serves."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 
 from hpc_collectors.pbs import attributes, values
 from hpc_collectors.pbs.attributes import Attributes
 from hpc_collectors.policies import QueueState
+from hpc_collectors.records import Request
 
 _HEADING = "Queue: "
 _STATES = {  # by whether a queue takes jobs, and whether it starts them
@@ -27,9 +29,8 @@ def is_true(place: Attributes, key: str) -> bool:
     return place.get(key, "").lower() == "true"
 
 
-def runs_jobs(name: str, queue: Attributes) -> bool:
-    """Whether this is one of the site's own execution queues."""
-    return queue.get("queue_type", "").lower().startswith("e") and not values.is_reservation(name)
+def runs_jobs(queue: Attributes) -> bool:
+    return queue.get("queue_type", "").lower().startswith("e")
 
 
 def is_scheduled(server: Attributes, queue: Attributes) -> bool:
@@ -39,18 +40,48 @@ def is_scheduled(server: Attributes, queue: Attributes) -> bool:
 
 
 def read_states(server: Attributes, queues: Mapping[str, Attributes]) -> list[QueueState]:
-    """Queues that share a label take and start jobs only if each of them does."""
-    labels: dict[str, tuple[bool, bool]] = {}
+    """Queues that share a label take and start a job only if each of them does."""
+    labels: dict[str, dict[str, Attributes]] = {}
     for name, queue in queues.items():
-        if not values.is_reservation(name):
-            label = values.queue_name(name)
-            takes, starts = labels.get(label, (True, True))
-            scheduled = not runs_jobs(name, queue) or is_scheduled(server, queue)
-            labels[label] = (
-                takes and is_true(queue, "enabled"),
-                starts and is_true(queue, "started") and scheduled,
-            )
-    return [QueueState(name=label, state=_STATES[does]) for label, does in labels.items()]
+        labels.setdefault(values.queue_name(name), {})[name] = queue
+    return [_state(label, server, members) for label, members in labels.items()]
+
+
+def _state(label: str, server: Attributes, queues: Mapping[str, Attributes]) -> QueueState:
+    def most(resource: str, parse: Callable[[str], int]) -> int | None:
+        """A queue's own limit takes the place of the server's."""
+        key, limits = f"resources_max.{resource}", []
+        for queue in queues.values():
+            with suppress(ValueError):
+                limits.append(parse(queue.get(key) or server.get(key, "")))
+        return min(limits, default=None)
+
+    def least(resource: str, parse: Callable[[str], int]) -> int | None:
+        limits = []
+        for queue in queues.values():
+            with suppress(ValueError):
+                limits.append(parse(queue.get(f"resources_min.{resource}", "")))
+        return max(limits, default=None)
+
+    takes = all(is_true(queue, "enabled") for queue in queues.values())
+    starts = all(
+        is_true(queue, "started") and (not runs_jobs(queue) or is_scheduled(server, queue))
+        for queue in queues.values()
+    )
+    return QueueState(
+        name=label,
+        state=_STATES[takes, starts],
+        max_time=most("walltime", values.duration),
+        max_memory=most("mem", values.size),
+        max_memory_per_cpu=most("pmem", values.size),
+        least=Request(
+            cpus=least("ncpus", values.count),
+            memory=least("mem", values.size),
+            time_limit=least("walltime", values.duration),
+            gpus=least("ngpus", values.count),
+            nodes=least("nodect", values.count),
+        ),
+    )
 
 
 class Placement:
@@ -58,9 +89,7 @@ class Placement:
     that every chunk asks for; Torque does so by `neednodes`. Other nodes serve every queue."""
 
     def __init__(self, queues: Mapping[str, Attributes]) -> None:
-        self._needs = {
-            name: _needs(queue) for name, queue in queues.items() if runs_jobs(name, queue)
-        }
+        self._needs = {name: _needs(queue) for name, queue in queues.items() if runs_jobs(queue)}
         self._partitions = {name: queues[name].get("partition") for name in self._needs}
         self._has_nodes = {name for name in self._needs if queues[name].get("hasnodes") == "True"}
         self._keys = sorted({key for needs in self._needs.values() for key, _ in needs})

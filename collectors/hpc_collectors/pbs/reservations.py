@@ -10,7 +10,7 @@ from hpc_collectors.pbs.attributes import Attributes
 from hpc_collectors.policies import Reservation
 from hpc_collectors.records import Listing
 
-_HEADING = "Resv ID: "
+_HEADING, _QUEUE = "Resv ID: ", "queue = "
 _HOLD_NOTHING = ("RESV_NONE", "RESV_UNCONFIRMED", "RESV_FINISHED", "RESV_DELETED")
 _HOST = re.compile(r"[(+]([^()+:\[]+)")  # in (n1[0]:ncpus=4+n1[1]:ncpus=4)+(n2:ncpus=4)
 _CPUS = re.compile(r":ncpus=(\d{1,9})", re.ASCII)
@@ -39,6 +39,11 @@ def parse_reservations(chunks: Iterable[bytes], zone: ZoneInfo | None) -> Listin
     if name:
         raise streams.cut_off()
     return listing.checked()
+
+
+def parse_queue_names(chunks: Iterable[bytes]) -> set[str]:
+    """The queues that belong to reservations, in whatever state those are."""
+    return {line[len(_QUEUE) :] for line in streams.lines(chunks) if line.startswith(_QUEUE)}
 
 
 def _reservation(name: str, fields: Attributes, zone: ZoneInfo | None) -> Reservation:

@@ -1,10 +1,11 @@
-"""The run limits of the server and its queues, and how much of each the running jobs use.
+"""The limits of the server and its queues, and how much of each the active jobs use.
 
-PBS does not report that use. A running job's resources stay as they are, so it is counted from
-the ids of the running jobs, of which each is fetched once.
+PBS does not report that use. It is counted from the ids of the jobs, of which each is fetched once,
+and again only if it changes while it waits.
 """
 
 import re
+import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -14,14 +15,31 @@ from typing import NamedTuple
 from hpc_collectors.pbs import values
 from hpc_collectors.pbs.attributes import Attributes
 from hpc_collectors.pbs.client import Client, batches
+from hpc_collectors.pbs.jobs import parent_of
 from hpc_collectors.pbs.queues import runs_jobs
 from hpc_collectors.policies import Limit
 
-OVERALL, USER, PROJECT = "o", "u", "p"  # only root is shown a job's group, so `g` is left out
+OVERALL, USER, GROUP, PROJECT = "o", "u", "g", "p"
 EACH = "PBS_GENERIC"  # for whoever has no limit of their own
+WAITING, RUNNING, PAUSED = "QHWT", "R", "SUE"  # the phases of a job, as its state letters
 
-_ENTRY = re.compile(r"\[ *([oup]) *: *\"?([^\]=\"]+?)\"? *= *([^\] ]+) *\]")
-_OLD_STYLE = {"max_running": OVERALL, "max_user_run": USER, "max_user_res": USER}
+_ENTRY = re.compile(r"\[ *([ougp]) *: *\"?([^\]=\"]+?)\"? *= *([^\] ]+) *\]")
+_ACTIVE = (WAITING, RUNNING, PAUSED)
+_COUNTED = {  # the phases that each limit counts; with `_res`, it is one on a resource
+    "max_run": (RUNNING,),
+    "max_queued": _ACTIVE,
+    "queued_jobs_threshold": (WAITING,),
+}
+_OLD_STYLE = {
+    "max_running": (OVERALL, (RUNNING,)),
+    "max_user_run": (USER, (RUNNING,)),
+    "max_user_res": (USER, (RUNNING,)),
+    "max_group_run": (GROUP, (RUNNING,)),
+    "max_group_res": (GROUP, (RUNNING,)),
+    "max_queuable": (OVERALL, _ACTIVE),
+    "max_user_queuable": (USER, _ACTIVE),  # Torque's
+}
+_CLOCK_SLACK_SECONDS = 60  # between this machine and the server
 _REQUEST = "Resource_List."
 
 
@@ -32,34 +50,44 @@ class Scope(NamedTuple):
     name: str
     resource: str  # empty for a number of jobs
     entity: str
+    phases: tuple[str, ...]
+
+    @property
+    def limits_runs(self) -> bool:
+        """Whether it keeps a job from starting, and not from entering a queue."""
+        return self.phases == (RUNNING,)
 
 
-Rules = dict[Scope, dict[str, float]]  # the values by user or project, or by EACH
+Rules = dict[Scope, dict[str, float]]  # the values by user, group or project, or by EACH
 
 
 class Claim(NamedTuple):
     """What a job counts for against the limits."""
 
     user: str
+    group: str  # empty if unknown: only managers see it, unless the job names it
     project: str
     queue: str
+    phase: str
     amounts: Mapping[str, float]  # by resource
 
     @classmethod
-    def of(cls, job: Attributes, resources: Iterable[str]) -> "Claim":
+    def of(cls, job: Attributes, resources: Iterable[str], phase: str) -> "Claim":
         amounts = {}
         for resource in resources:
             with suppress(ValueError):
                 amounts[resource] = values.amount(job.get(_REQUEST + resource, ""))
         return cls(
             user=intern(job.get("euser") or job.get("Job_Owner", "").partition("@")[0]),
+            group=intern(job.get("egroup") or _only_group(job.get("group_list", ""))),
             project=intern(job.get("project", "")),
             queue=intern(job.get("queue", "")),
+            phase=phase,
             amounts=amounts,
         )
 
     def holder(self, scope: Scope) -> str:
-        return {USER: self.user, PROJECT: self.project}.get(scope.entity, "")
+        return {USER: self.user, GROUP: self.group, PROJECT: self.project}.get(scope.entity, "")
 
     def amount(self, scope: Scope) -> float:
         if scope.queue and scope.queue != self.queue:
@@ -67,26 +95,39 @@ class Claim(NamedTuple):
         return self.amounts.get(scope.resource, 0) if scope.resource else 1
 
 
+def _only_group(group_list: str) -> str:
+    """Of a list that has a group for each host, it is unknown which one the server took."""
+    return "" if "@" in group_list else group_list
+
+
 def read_rules(server: Attributes, queues: Mapping[str, Attributes]) -> Rules:
     rules: Rules = {}
     for queue, place in _places(server, queues):
         for key, text in place.items():
             name, _, resource = key.partition(".")
-            if name in ("max_run", "max_run_res"):
+            if phases := _COUNTED.get(name.removesuffix("_res")):
                 entries = _ENTRY.findall(text)
             elif name in _OLD_STYLE:
-                entries = [(_OLD_STYLE[name], EACH, text)]
+                entity, phases = _OLD_STYLE[name]
+                entries = [(entity, EACH, text)]
             else:
                 continue
+            if queue and phases == (RUNNING,) and not runs_jobs(place):
+                continue  # there it counts the jobs that are being routed
             for entity, holder, value in entries:
                 with suppress(ValueError):
                     amount = values.amount(value)
-                    scope = Scope(queue, name, resource, entity)
+                    scope = Scope(queue, name, resource, entity, phases)
                     rules.setdefault(scope, {})[EACH if entity == OVERALL else holder] = amount
     return rules
 
 
-def limited_resources(rules: Rules) -> frozenset[str]:
+def without_groups(rules: Rules) -> Rules:
+    """Only managers are shown the group of every job."""
+    return {scope: by_holder for scope, by_holder in rules.items() if scope.entity != GROUP}
+
+
+def limited_resources(rules: Iterable[Scope]) -> frozenset[str]:
     return frozenset(scope.resource for scope in rules if scope.resource)
 
 
@@ -111,7 +152,8 @@ def with_use(rules: Rules, claims: Collection[Claim]) -> Iterator[Limit]:
 def use_by_holder(scope: Scope, claims: Iterable[Claim]) -> dict[str, float]:
     used: dict[str, float] = defaultdict(float)
     for claim in claims:
-        if (amount := claim.amount(scope)) and (claim.holder(scope) or scope.entity == OVERALL):
+        amount = claim.phase in scope.phases and claim.amount(scope)
+        if amount and (claim.holder(scope) or scope.entity == OVERALL):
             used[claim.holder(scope)] += amount
     return used
 
@@ -136,25 +178,41 @@ def _places(
     server: Attributes, queues: Mapping[str, Attributes]
 ) -> Iterator[tuple[str, Attributes]]:
     yield "", server
-    yield from ((name, queue) for name, queue in queues.items() if runs_jobs(name, queue))
+    yield from queues.items()
 
 
-class RunningJobs:
-    """The claims of the jobs that run now."""
+class Claims:
+    """The claims of the active jobs."""
 
     def __init__(self, client: Client) -> None:
         self._client = client
         self._resources: frozenset[str] = frozenset()
-        self._known: dict[str, Claim] = {}
+        self._known: dict[str, dict[str, Claim]] = {}  # by phase, and by the id that was fetched
+        self._asked_at = 0
 
-    def claims(self, resources: frozenset[str], selection: Sequence[str] = ()) -> list[Claim]:
-        """`selection` holds further options for qselect."""
-        ids = dict.fromkeys(self._client.running_ids(selection))
+    def under(self, scopes: Collection[Scope], selection: Sequence[str] = ()) -> list[Claim]:
+        """Those that these limits count; `selection` holds further options for qselect."""
+        resources, now = limited_resources(scopes), int(time.time())
         if resources != self._resources:
             self._resources, self._known = resources, {}
-        self._known = {job_id: claim for job_id, claim in self._known.items() if job_id in ids}
-        for batch in batches([job_id for job_id in ids if job_id not in self._known]):
+        phases = [phase for phase in _ACTIVE if any(phase in scope.phases for scope in scopes)]
+        self._known = {phase: self._known.get(phase, {}) for phase in phases}
+        if waiting := self._known.get(WAITING):  # they may be altered, moved or routed
+            since = self._asked_at - _CLOCK_SLACK_SECONDS
+            for job_id in self._client.active_ids(WAITING, selection, changed_since=since):
+                waiting.pop(parent_of(job_id) or job_id, None)
+        self._asked_at = now
+        return [claim for phase in phases for claim in self._of_phase(phase, selection)]
+
+    def _of_phase(self, phase: str, selection: Sequence[str]) -> list[Claim]:
+        ids = self._client.active_ids(phase, selection)
+        if phase == WAITING:  # such subjobs are all as their parent says
+            ids = [parent_of(job_id) or job_id for job_id in ids]
+        wanted = dict.fromkeys(ids)
+        known = {job_id: claim for job_id, claim in self._known[phase].items() if job_id in wanted}
+        self._known[phase] = known
+        for batch in batches([job_id for job_id in wanted if job_id not in known]):
             for job_id, job in self._client.attributes(batch).items():
-                if job_id in ids:
-                    self._known[job_id] = Claim.of(job, resources)
-        return list(self._known.values())
+                if job_id in wanted:
+                    known[job_id] = Claim.of(job, self._resources, phase)
+        return [known[job_id] for job_id in ids if job_id in known]

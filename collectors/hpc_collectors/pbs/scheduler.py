@@ -3,11 +3,9 @@
 import math
 import os
 import re
-import socket
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
@@ -18,35 +16,37 @@ from hpc_collectors.errors import (
     NotApplicable,
     UnknownJob,
 )
-from hpc_collectors.pbs import run_limits, values
+from hpc_collectors.pbs import options, run_limits, values
+from hpc_collectors.pbs.access import hidden_from
+from hpc_collectors.pbs.advice import HIDDEN_JOBS, NO_HISTORY, NO_TORQUE_HISTORY, on_gpu_use
 from hpc_collectors.pbs.attributes import Attributes
 from hpc_collectors.pbs.client import HISTORY_OFF, Client, short_name
 from hpc_collectors.pbs.explain import explain
 from hpc_collectors.pbs.history import History
-from hpc_collectors.pbs.jobs import JOB_ID, has_ended, is_active
-from hpc_collectors.pbs.nqstat import parse_nqstat
+from hpc_collectors.pbs.jobs import JOB_ID, Listed, has_ended, is_active
+from hpc_collectors.pbs.log_folder import AccountingLog
+from hpc_collectors.pbs.nqstat import find_in_projects, list_projects
 from hpc_collectors.pbs.queues import Placement, is_true, read_states
+from hpc_collectors.pbs.reasons import settle_reasons
 from hpc_collectors.pbs.settings import PbsSettings
 from hpc_collectors.pbs.zone_check import check_zone
 from hpc_collectors.policies import Explanation, License, Limit, QueueState, Reservation
-from hpc_collectors.privacy import SETTINGS_HOLD_SECONDS, Sightings, hidden_by
-from hpc_collectors.records import Advice, HiddenJobs, Identity, Job, Listing, Node, Request
+from hpc_collectors.privacy import SETTINGS_HOLD_SECONDS, Sightings
+from hpc_collectors.records import (
+    Advice,
+    Edit,
+    HiddenJobs,
+    Identity,
+    Job,
+    Listing,
+    Node,
+    Request,
+    Selection,
+)
+from hpc_collectors.reuse import Known
 from hpc_collectors.scheduler import USE_PROMETHEUS, Part, Scheduler
 from hpc_collectors.tools import Tools
 
-_NO_HISTORY = Advice(
-    "job history is off, so ended jobs are not counted",
-    'turn it on with: qmgr -c "set server job_history_enable = True"',
-)
-_NO_TORQUE_HISTORY = Advice(
-    "completed jobs are not kept, so ended jobs are not counted",
-    'keep them with: qmgr -c "set server keep_completed = 3600"',
-)
-_HIDDEN_JOBS = Advice(
-    "query_other_jobs is off, so only operators and managers see other users' jobs",
-    'run: qmgr -c "set server query_other_jobs = True", or add the user that runs qstat with: '
-    'qmgr -c "set server operators += USER@HOST"',
-)
 _USUAL_HISTORY = "336:00:00"
 _UNREACHED_SERVER = re.compile(r"cannot connect to server ([\w.-]+)")
 _CONFIGURED_SERVER = re.compile(r"^PBS_SERVER=([\w.-]+)", re.MULTILINE)
@@ -54,15 +54,18 @@ _CONFIGURED_SERVER = re.compile(r"^PBS_SERVER=([\w.-]+)", re.MULTILINE)
 
 class Pbs(Scheduler):
     name = "pbs"
-    tool_names = ("qstat", "qselect", "pbsnodes", "pbs_rstat", "nqstat")
+    tool_names = ("qstat", "qselect", "pbsnodes", "pbs_rstat", "nqstat", "sh")
     settings_type = PbsSettings
     settings: PbsSettings
 
     def __init__(self, tools: Tools, settings: Any = None) -> None:
         super().__init__(tools, settings)
         self._client = Client(tools, self.settings)
-        self._running = run_limits.RunningJobs(self._client)
+        self._claims = run_limits.Claims(self._client)
         self._history = History(self._client)
+        self._known: Known[Listed] = Known()
+        folder = self.settings.accounting_dir
+        self._log = AccountingLog(self._client, self.settings, folder) if folder else None
         self._nqstat = self.settings.source == "nqstat"
         self._sightings = Sightings(lambda: self._client.jobs(wanted=is_active).records)
 
@@ -72,6 +75,10 @@ class Pbs(Scheduler):
             return ("info", "queue")
         licenses = ("licenses",) if self.settings.licenses else ()
         return (*super().collectors, "queue_states", "reservations", "limits", *licenses)
+
+    @property
+    def history_source(self) -> str:
+        return self.settings.accounting_dir or ""
 
     def detect(self) -> str | None:
         try:
@@ -94,11 +101,12 @@ class Pbs(Scheduler):
 
     def queue(self) -> Listing[Job]:
         if self._nqstat:
-            return self._projects()
-        listing = self._client.jobs(wanted=is_active).checked()
-        self._sightings.note(listing.records)
-        names = (name for name in self._client.queues() if not values.is_reservation(name))
-        listing.queues.update(map(values.queue_name, names))
+            return list_projects(self._client, self.settings.projects)
+        queues = self._client.queues()  # first, as it tells whether there are reservations
+        listing = self._client.jobs(wanted=is_active, known=self._known)
+        self._sightings.note(listing.checked().records)
+        listing.queues.update(map(values.queue_name, queues))
+        settle_reasons(self._client, listing.records, queues)
         return listing
 
     def nodes(self) -> Listing[Node]:
@@ -109,21 +117,26 @@ class Pbs(Scheduler):
         return listing
 
     def history(self, start: int, end: int) -> Listing[Job]:
+        return self.history_of(start, end, Selection())
+
+    def history_of(self, start: int, end: int, selection: Selection) -> Listing[Job]:
         if self._nqstat:
             raise NotApplicable("nqstat lists no ended jobs")
+        if self._log:
+            return self._log.between(start, end)
         listing: Listing[Job]
         if self._client.flavour.torque:
             listing = self._client.jobs(wanted=has_ended)
             if not (listing.records or self._completed_kept(self._client.server()[1])):
-                raise NotApplicable("; ".join(_NO_TORQUE_HISTORY))
+                raise NotApplicable("; ".join(NO_TORQUE_HISTORY))
         else:
             try:
-                listing = self._history.between(start, end)
+                listing = self._history.between(start, end, selection.users)
             except CommandFailed as error:
                 if HISTORY_OFF not in error.stderr:
                     raise
                 self._history.on_since = math.inf
-                raise NotApplicable("; ".join(_NO_HISTORY)) from None
+                raise NotApplicable("; ".join(NO_HISTORY)) from None
         self._sightings.note(listing.records)
         return listing
 
@@ -132,14 +145,31 @@ class Pbs(Scheduler):
         if not JOB_ID.fullmatch(job_id):
             raise UnknownJob(f"{job_id!r} is not a PBS job id, such as 123, 123.server or 123[4]")
         if self._nqstat:
-            return self._job_in_projects(job_id)
+            return find_in_projects(self._client, self.settings.projects, job_id)
         for spelling in _spellings(job_id):
             if jobs := self._client.one_job(spelling).checked().records:
+                settle_reasons(self._client, jobs)
                 return jobs
         raise UnknownJob(
             f"PBS shows no job {job_id}: it does not exist, has left the history or this server, "
             "or is another user's while query_other_jobs is off"
         )
+
+    def runs_of(self, job_id: str) -> list[Job]:
+        if not (self._log and JOB_ID.fullmatch(job_id)):
+            return self.job(job_id)
+        try:
+            listed = self.job(job_id)
+        except UnknownJob as unknown:
+            try:
+                if runs := self._log.runs_of(job_id, []):
+                    return runs
+            except CannotStart as error:
+                raise UnknownJob(f"{unknown}; and {error}") from None
+            raise
+        with suppress(CannotStart):  # a user may not read the log, and yet asks about a job
+            return self._log.runs_of(job_id, listed)
+        return listed
 
     def queue_states(self) -> Listing[QueueState]:
         # Maui and Moab start jobs whatever Torque's `scheduling` says.
@@ -154,14 +184,14 @@ class Pbs(Scheduler):
             raise NotApplicable("on Torque, limits are those of Maui or Moab")
         server, queues = self._client.server()[1], self._client.queues()
         listing = Listing(list(run_limits.pools(server, queues)))
-        if rules := run_limits.read_rules(server, queues):
+        if rules := run_limits.without_groups(run_limits.read_rules(server, queues)):
             try:
-                claims = self._running.claims(run_limits.limited_resources(rules))
+                claims = self._claims.under(rules)
             except CannotStart as error:
                 raise NotApplicable(str(error)) from None
             # Only an operator is shown the jobs of several users.
             if len({claim.user for claim in claims}) < 2 and self.hidden_jobs("queue"):
-                raise NotApplicable("; ".join(_HIDDEN_JOBS))
+                raise NotApplicable("; ".join(HIDDEN_JOBS))
             for limit in run_limits.with_use(rules, claims):
                 listing.add(limit)
         return listing
@@ -180,6 +210,8 @@ class Pbs(Scheduler):
     def history_kept(self) -> int | None:
         if self._nqstat:
             return None
+        if self._log:
+            return self._log.kept()
         lifetime = self.history_lifetime()
         if self._client.flavour.torque:
             return lifetime or 0
@@ -188,7 +220,7 @@ class Pbs(Scheduler):
         return lifetime and self._history.kept(lifetime)
 
     def history_lifetime(self) -> int | None:
-        if self._nqstat:
+        if self._nqstat or self._log:
             return None
         server = self._server()
         with suppress(ValueError):
@@ -199,7 +231,7 @@ class Pbs(Scheduler):
         return None
 
     def hidden_jobs(self, part: Part) -> HiddenJobs | None:
-        hidden = self._hidden_by_settings()
+        hidden = None if self._log and part == "history" else self._hidden_by_settings()
         return hidden if hidden and not self._sightings.several_users() else None
 
     def privacy_setting(self) -> str | None:
@@ -215,24 +247,16 @@ class Pbs(Scheduler):
         return explain(self._client, job, int(time.time()))
 
     @classmethod
+    def drain_command(cls, node: str) -> list[str]:
+        return ["pbsnodes", "-o", node]
+
+    @classmethod
     def request_options(cls, job: Job, request: Request) -> str | None:
-        """A `select` replaces the whole of the old one, so it repeats what is to stay."""
-        options = []
-        if request._replace(time_limit=None) != Request():
-            cpus = request.cpus or job.cpus
-            # Placed exclusively, a job would hold as much as before. Torque has no projects, and
-            # no `select` either.
-            if not cpus or job.whole_nodes or not job.account:
-                return None
-            chunks = min(request.nodes or job.nodes or 1, cpus)
-            select = f"-l select={chunks}:ncpus={-(-cpus // chunks)}"
-            if memory := request.memory or job.memory:
-                select += f":mem={values.size_text(-(-memory // chunks))}"
-            gpus = sum(count for _, count in job.gpus) if request.gpus is None else request.gpus
-            options.append(f"{select}:ngpus={-(-gpus // chunks)}" if gpus else select)
-        if request.time_limit:
-            options.append(f"-l walltime={values.clock_text(request.time_limit)}")
-        return " ".join(options) or None
+        return options.request_options(job, request)
+
+    @classmethod
+    def request_edit(cls, job: Job, request: Request) -> Edit | None:
+        return options.request_edit(job, request)
 
     def advice(self) -> list[Advice]:
         if self._nqstat:
@@ -240,14 +264,14 @@ class Pbs(Scheduler):
         server = self._client.server()[1]
         advice = []
         if self._client.flavour.torque:
-            advice += [] if self._completed_kept(server) else [_NO_TORQUE_HISTORY]
-        elif not is_true(server, "job_history_enable"):
-            advice.append(_NO_HISTORY)
+            advice += [] if self._log or self._completed_kept(server) else [NO_TORQUE_HISTORY]
+        elif not (self._log or is_true(server, "job_history_enable")):
+            advice.append(NO_HISTORY)
         with suppress(CollectionError):  # the queue collector reports that
             jobs = self._client.jobs(wanted=is_active).records
             advice += check_zone(self._client, jobs, self.settings.timezone, int(time.time()))
-            advice += self._gpu_advice(jobs)
-        return [_HIDDEN_JOBS, *advice] if self._hidden_by_settings() else advice
+            advice += on_gpu_use(self.settings.gpu_resource, jobs)
+        return [HIDDEN_JOBS, *advice] if self._hidden_by_settings() else advice
 
     def gpu_use_advice(self) -> Advice | None:
         if self.settings.gpu_resource:
@@ -260,23 +284,10 @@ class Pbs(Scheduler):
     def _hidden_by_settings(self) -> HiddenJobs | None:
         if not (setting := self.privacy_setting()):
             return None
-        user = self.tools.runs_as("qstat")
-        hosts = _hosts_with_rights(self._server(), user) if user else []
-        # PBS goes by the name that it finds for this machine, which may be another than ours.
-        if any(map(_is_this_host, hosts)):
-            return None
-        return hidden_by(setting, user, is_certain=bool(user) and not hosts)
+        return hidden_from(self.tools.runs_as("qstat"), setting, self._server())
 
     def _server(self) -> Attributes:
         return dict(self._client.server_settings.fresh(SETTINGS_HOLD_SECONDS))
-
-    def _gpu_advice(self, jobs: list[Job]) -> list[Advice]:
-        name = self.settings.gpu_resource
-        sampled = [job for job in jobs if job.gpus and job.cpu_used]
-        if not (name and sampled) or any(job.gpu_used is not None for job in sampled):
-            return []
-        problem = f"no running GPU job has a percentage in resources_used.{name}"
-        return [Advice(problem, "compare `gpu_mean_attribute` with `qstat -f` for such a job")]
 
     def _completed_kept(self, server: Attributes) -> list[int]:
         """Torque's seconds, for each queue that keeps its jobs at all; its own setting wins."""
@@ -289,40 +300,6 @@ class Pbs(Scheduler):
         ]
         return [int(text) for text in kept or [usual] if text.isdecimal() and int(text)]
 
-    def _projects(self) -> Listing[Job]:
-        listing: Listing[Job] = Listing()
-        projects = dict.fromkeys(self.settings.projects)
-        jobs: dict[str, Job] = {}
-        for project in projects:
-            try:
-                part = self._client.run("nqstat", ["-P", project], parse_nqstat)
-            except CannotStart:  # the same for every project
-                raise
-            except CollectionError as error:
-                listing.failures.append(f"project {project}: {error}")
-                continue
-            jobs.update((job.id, job) for job in part.records)
-            listing.queues |= part.queues
-            listing.add_skips_of(part)
-        if len(listing.failures) == len(projects):
-            raise CollectionError("; ".join(listing.failures))
-        for job in jobs.values():
-            listing.add(job)
-        return listing
-
-    def _job_in_projects(self, job_id: str) -> list[Job]:
-        listing = self._projects()
-        wanted = job_id.partition(".")[0].removesuffix("[]")
-        if jobs := [
-            job
-            for job in listing.records
-            if wanted in (number := job.id.partition(".")[0], number.partition("[")[0])
-        ]:
-            return jobs
-        if listing.failures:
-            raise CollectionError("; ".join(listing.failures))
-        raise UnknownJob(f"nqstat lists no job {job_id} in {', '.join(self.settings.projects)}")
-
 
 def _spellings(job_id: str) -> Iterator[str]:
     """PBS knows array 11 only as `11[]`."""
@@ -330,20 +307,6 @@ def _spellings(job_id: str) -> Iterator[str]:
     number, dot, server = job_id.partition(".")
     if number.isdecimal():
         yield f"{number}[]{dot}{server}"
-
-
-def _hosts_with_rights(server: Attributes, user: str) -> list[str]:
-    """Patterns for the hosts on which this user is an operator or a manager."""
-    entries = f"{server.get('operators', '')},{server.get('managers', '')}".split(",")
-    if user == "root":
-        entries.append(f"root@{server.get('server_host', '')}")
-    pairs = (entry.strip().partition("@") for entry in entries)
-    return [host.lower() for name, _, host in pairs if name == user]
-
-
-def _is_this_host(pattern: str) -> bool:
-    name = socket.gethostname().lower()
-    return fnmatch(name, pattern) or short_name(name) == short_name(pattern)
 
 
 def _short(server: str) -> str:

@@ -17,6 +17,7 @@ class PbsSettings(Settings, frozen=True):
     timezone: str | None = None  # that of a qstat which ignores TZ
     gpu_mean_attribute: str | None = None  # under resources_used: percent, summed over the GPUs
     licenses: tuple[str, ...] = ()  # the server's resources that count licences
+    accounting_dir: str | None = None  # read for ended runs, in place of `qstat -x`
 
     def __post_init__(self) -> None:
         if self.source == "nqstat" and not self.projects:
@@ -26,6 +27,11 @@ class PbsSettings(Settings, frozen=True):
         for project in self.projects:
             if not project or project.startswith("-") or not project.isprintable():
                 raise ValueError(f"{project!r} in `projects` is not the name of a project")
+        if self.accounting_dir is not None:
+            if self.source == "nqstat":
+                raise ValueError("`accounting_dir` is not read with `source: nqstat`")
+            if not (self.accounting_dir.startswith("/") and self.accounting_dir.isprintable()):
+                raise ValueError("`accounting_dir` must be a full path, which begins with /")
         for name in self.licenses:
             if not _RESOURCE_NAME.fullmatch(name):
                 raise ValueError(f"{name!r} in `licenses` is not the name of a PBS resource")

@@ -14,7 +14,7 @@ _SLOTS = re.compile(r"(\d{1,9})(?:-(\d{1,9}))?", re.ASCII)
 _LATEST_MOMENT = 1 << 33
 _NUMBER = re.compile(r"\d{1,18}(?:\.\d{1,18})?", re.ASCII)
 _RESERVATION_QUEUE = re.compile(r"[RSM]\d+")  # advance, standing and maintenance
-RESERVED_QUEUE = "reservation"
+RESERVED_QUEUE = "reservation"  # the label of all their queues, which come and go
 
 
 def moment(text: str, zone: ZoneInfo | None = None) -> int:
@@ -76,19 +76,14 @@ def clock_text(seconds: int) -> str:
     return f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
 
 
-def is_reservation(queue: str) -> bool:
-    """PBS makes a queue for each reservation, and names it after that."""
+def is_named_as_reservation(queue: str) -> bool:
+    """PBS makes a queue for each reservation, and names it after that. A site's may look alike."""
     return bool(_RESERVATION_QUEUE.fullmatch(queue))
 
 
 @lru_cache(maxsize=1024)
 def queue_name(name: str) -> str:
-    """The queue as a label. Reservations come and go, so all of theirs are one.
-
-    Sites such as NCI route `normal` to `normal-exec`; users and price lists know one queue.
-    """
-    if is_reservation(name):
-        return RESERVED_QUEUE
+    """Sites such as NCI route `normal` to `normal-exec`; users and price lists know one queue."""
     return sys.intern(name.removesuffix("-exec") or name)
 
 

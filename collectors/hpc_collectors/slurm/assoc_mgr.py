@@ -1,8 +1,8 @@
 """Limits and their use, from `scontrol show assoc_mgr`: the one answer that has both."""
 
 import re
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import Any, NamedTuple
 
 from hpc_collectors import streams
 from hpc_collectors.errors import CollectionError, CommandFailed, NotApplicable
@@ -17,6 +17,7 @@ from hpc_collectors.slurm.access import (
 from hpc_collectors.slurm.resources import MIB
 from hpc_collectors.slurm.runner import Runner
 from hpc_collectors.slurm.site import has_word
+from hpc_collectors.tools import Output, Parsed
 
 QUERY = ("-o", "show", "assoc_mgr", "flags=assoc,qos")
 BUDGETS = ("GrpTRESMins", "GrpWall")
@@ -39,6 +40,11 @@ _AMOUNT = re.compile(
 )
 _SET = re.compile(r"=\d")
 _NO_RECORD = ("Association Records", "QOS Records", "No associations", "No QOS")
+_BOUNDS = {
+    ("MaxWallPJ", "wall"): "max_time",
+    ("MaxTRESPJ", "mem"): "max_memory",
+    ("MaxTRESPN", "mem"): "max_memory_per_node",
+}
 
 
 class Amount(NamedTuple):
@@ -60,19 +66,26 @@ class Holder(NamedTuple):
     queue: str = ""
     parent: str = ""  # of an account
 
-    def amounts(self, *, unset_too: bool = False) -> Iterator[Amount]:
+    def amounts(self, *, unset_too: bool = False, names: Collection[str] = ()) -> Iterator[Amount]:
         for field in _FIELD.finditer(self.text):
-            if unset_too or _SET.search(field[0]):
+            if (unset_too or _SET.search(field[0])) and (not names or field["name"] in names):
                 for entry in field["amounts"].split(","):
                     amount = _amount(field["name"], entry)
                     if unset_too or amount.value is not None:
                         yield amount
 
+    def committed(self, resource: str) -> float | None:
+        """What running jobs may still take of a GrpTRESMins."""
+        running = self.amounts(unset_too=True, names=["GrpTRESRunMins"])
+        return next((amount.used for amount in running if amount.resource == resource), None)
 
-def limits(run: Runner, read_settings: ReadSettings) -> Listing[Limit]:
+
+def ask(
+    run: Runner, read_settings: ReadSettings, parse: Callable[[Output], Parsed], *filters: str
+) -> Parsed:
     try:
         with refusal_means_hidden(HIDDEN):
-            listing, counts_jobs = run("scontrol", QUERY, parse_limits)
+            return run("scontrol", [*QUERY, *filters], parse)
     except CommandFailed as error:
         # This is how 22.05 refuses a user whom accounting does not know.
         if "Malformed RPC" in error.stderr and any(
@@ -80,6 +93,10 @@ def limits(run: Runner, read_settings: ReadSettings) -> Listing[Limit]:
         ):
             raise hidden(HIDDEN) from None
         raise
+
+
+def limits(run: Runner, read_settings: ReadSettings) -> Listing[Limit]:
+    listing, counts_jobs = ask(run, read_settings, parse_limits)
     budgets = [limit for limit in listing.records if limit.is_budget]
     # Either no job is active, or Slurm counts only time because it enforces nothing.
     in_doubt = not counts_jobs and len(budgets) < len(listing.records)
@@ -89,7 +106,7 @@ def limits(run: Runner, read_settings: ReadSettings) -> Listing[Limit]:
 
 
 def parse_limits(chunks: Iterable[bytes]) -> tuple[Listing[Limit], bool]:
-    """The limits whose use is reported, and whether any job is counted against a limit."""
+    """The limits that have a use or bound advice, and whether any job counts against a limit."""
     listing: Listing[Limit] = Listing()
     root, any_holder = None, False
     for holder in parse_holders(chunks, listing):
@@ -101,8 +118,9 @@ def parse_limits(chunks: Iterable[bytes]) -> tuple[Listing[Limit], bool]:
             for amount in holder.amounts():
                 # An account's Max limit is the default of each user, yet has the use of all.
                 is_default = is_account and amount.name.startswith("Max")
-                if amount.value is not None and amount.used is not None and not is_default:
-                    listing.add(_limit(holder, amount, amount.value, amount.used))
+                is_wanted = amount.used is not None or amount[:2] in _BOUNDS
+                if amount.value is not None and is_wanted and not is_default:
+                    listing.add(_limit(holder, amount, amount.value, amount.used or 0))
         except ValueError as error:
             listing.skip("bad_value", f"{holder.qos or holder.account}: {error}")
     if root is None:
@@ -112,7 +130,7 @@ def parse_limits(chunks: Iterable[bytes]) -> tuple[Listing[Limit], bool]:
     return listing, "GrpSubmitJobs=N(0)" not in root.text
 
 
-def parse_holders(chunks: Iterable[bytes], problems: Listing[Limit]) -> Iterator[Holder]:
+def parse_holders(chunks: Iterable[bytes], problems: Listing[Any]) -> Iterator[Holder]:
     lines = streams.lines(chunks)
     if _HEADING not in lines:  # also passes over any banner
         raise CollectionError("output holds no associations")
@@ -170,4 +188,5 @@ def _limit(holder: Holder, amount: Amount, value: float, used: float) -> Limit:
         value=value,
         used=used,
         is_budget=amount.name in BUDGETS,
+        bounds=_BOUNDS.get(amount[:2], ""),
     )

@@ -4,11 +4,9 @@ import re
 from functools import lru_cache
 from sys import intern
 
-from hpc_collectors.records import Ending
-from hpc_collectors.slurm.resources import usage_entry
+from hpc_collectors.records import Ending, Job
 
 _CODE = re.compile(r"(\d{1,9}):(\d{1,9})", re.ASCII)
-_NO_ENERGY = frozenset(("0", "4294967294", "18446744073709551614", "18446744073709551615"))
 _STEP_CAUSES = ("TIMEOUT", "NODE_FAIL", "OUT_OF_MEMORY")  # the weightiest last
 _CUT_BY = 128
 
@@ -20,11 +18,15 @@ def parse_code(text: str) -> tuple[int | None, int | None]:
     return (int(match[1]), int(match[2])) if match else (None, None)
 
 
-def energy(tres: str) -> int | None:
-    """Without a sensor Slurm writes 0, or a number that stands for no value."""
-    joules = usage_entry(tres, "energy") if "energy=" in tres else None
-    is_real = joules and joules.isdecimal() and len(joules) < 19 and joules not in _NO_ENERGY
-    return int(joules) if joules and is_real else None
+def state_of_cron_run(job: Job, script_state: str = "") -> str:
+    """Each run of a scrontab job is REQUEUED, however it ended. Only it has no SubmitLine."""
+    if script_state == "OUT_OF_MEMORY":
+        return "out_of_memory"
+    if job.time_limit and (job.elapsed or 0) >= job.time_limit and script_state != "COMPLETED":
+        return "timeout"
+    if job.ending and (job.ending.exit_code or job.ending.signal):
+        return "failed"
+    return "completed" if script_state == "COMPLETED" else "requeued"
 
 
 def note_step(ending: Ending, name: str, state: str, code: str, highest_code: str) -> None:

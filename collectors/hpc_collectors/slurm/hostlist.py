@@ -3,7 +3,6 @@
 import re
 from functools import lru_cache
 from itertools import product
-from math import prod
 from sys import intern
 
 from hpc_collectors.slurm.values import NO_VALUE
@@ -16,6 +15,11 @@ _RANGE = re.compile(r"(\d{1,18})(?:-(\d{1,18}))?", re.ASCII)
 
 @lru_cache(maxsize=8192)
 def parse_hosts(text: str) -> tuple[str, ...]:
+    return expand_hosts(text, _MAX_HOSTS)
+
+
+def expand_hosts(text: str, most: int) -> tuple[str, ...]:
+    """Keeps nothing, and so is for text that anybody may send."""
     if text in NO_VALUE or text == "None assigned":
         return ()
     patterns = _PATTERN.findall(text)
@@ -24,13 +28,15 @@ def parse_hosts(text: str) -> tuple[str, ...]:
     hosts: list[str] = []
     for pattern in patterns:
         parts = _BRACKETS.split(pattern)  # every second one stood in brackets
-        choices = [_numbers(part) if place % 2 else [part] for place, part in enumerate(parts)]
-        _check_size(len(hosts) + prod(map(len, choices)))
+        choices, count = [], 1
+        for place, part in enumerate(parts):
+            choices.append(_numbers(part, most) if place % 2 else [part])
+            _check_size(len(hosts) + (count := count * len(choices[-1])), most)
         hosts += (intern("".join(choice)) for choice in product(*choices))
     return tuple(hosts)
 
 
-def _numbers(ranges: str) -> list[str]:
+def _numbers(ranges: str, most: int) -> list[str]:
     numbers: list[str] = []
     for part in ranges.split(","):
         match = _RANGE.fullmatch(part)
@@ -38,11 +44,11 @@ def _numbers(ranges: str) -> list[str]:
             raise ValueError(f"{part[:80]!r} is not a range of nodes")
         first, last = match[1], match[2] or match[1]
         span = range(int(first), int(last) + 1)
-        _check_size(len(numbers) + len(span))
+        _check_size(len(numbers) + len(span), most)
         numbers += (str(number).zfill(len(first)) for number in span)
     return numbers
 
 
-def _check_size(count: int) -> None:
-    if count > _MAX_HOSTS:
-        raise ValueError(f"a list of more than {_MAX_HOSTS:,} nodes")
+def _check_size(count: int, most: int) -> None:
+    if count > most:
+        raise ValueError(f"a list of more than {most:,} nodes")

@@ -1,6 +1,6 @@
 """Asks about nodes and reservations, and remembers what seldom changes about the cluster."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import takewhile
@@ -9,7 +9,7 @@ from hpc_collectors import streams
 from hpc_collectors.errors import CollectionError
 from hpc_collectors.records import Job, Listing, Node
 from hpc_collectors.remembered import Remembered, may_be_on_new_node
-from hpc_collectors.slurm import gpus, reservations, sacct, sinfo, site
+from hpc_collectors.slurm import gpus, partitions, reservations, sacct, sinfo, site
 from hpc_collectors.slurm.layout import Shape, Specialised, fit_to_nodes, parse_specialised
 from hpc_collectors.slurm.runner import Runner
 from hpc_collectors.slurm.table import Table
@@ -30,6 +30,9 @@ class Inventory:
         self._sacct_fields = Remembered(self._ask_sacct_fields)
         self._specialised = Remembered(self._ask_specialised)
         self._shapes = Remembered(self._ask_shapes, _SHAPES_SECONDS)
+        self._shares_cpus = Remembered(
+            lambda: {p.name: p.shares_cpus for p in partitions.read_partitions(run).records}
+        )
 
     def forget(self) -> None:
         for each in vars(self).values():
@@ -41,27 +44,40 @@ class Inventory:
         specialised = self._specialised.get(row.name for row in rows.records)
         return sinfo.nodes_of(rows, specialised, self._visible_bookings)
 
-    def fit(self, jobs: Sequence[Job], refresh: bool = True) -> object:
-        """Corrects the jobs by what their rows do not tell: the site's settings and nodes.
-
-        Returns what it went by. While that stays the same, a second call changes nothing.
-        """
-        lacks_memory = bool(jobs) and not site.schedules_memory(self.settings.get(refresh=refresh))
-        if lacks_memory:
-            for job in jobs:
-                job.memory = None
+    def fit(self, jobs: Sequence[Job], refresh: bool = True) -> None:
+        """Corrects the jobs by what their rows do not tell: the site's settings and nodes."""
+        if jobs:
+            self.fit_to_settings(jobs, refresh)
         placed = [job for job in jobs if job.hosts or job.usable_cpus]
-        hosts = (host for job in placed if may_be_on_new_node(job) for host in job.hosts)
-        shapes = self._shapes.get(hosts, refresh) if any(job.hosts for job in placed) else {}
+        shapes = self.shapes_for(placed, refresh) if any(job.hosts for job in placed) else {}
         for job in placed:
             fit_to_nodes(job, shapes)
-        return lacks_memory, shapes
+            if job.whole_nodes and job.ending and job.ending.energy:
+                is_shared = self._shares_cpus.get(refresh=refresh).get(job.queue)
+                job.ending.energy = None if is_shared else job.ending.energy
+
+    def fit_to_settings(self, jobs: Sequence[Job], refresh: bool = True) -> object:
+        """Returns what it went by. While that stays the same, a second call changes nothing."""
+        settings = self.settings.get(refresh=refresh)
+        if lacks_memory := not site.schedules_memory(settings):
+            for job in jobs:
+                job.memory = None
+        if bills := site.has_word(settings, "AccountingStorageTRES", "billing"):
+            for job in jobs:
+                if job.billing is None and job.cpus:  # Slurm leaves out whatever is 0
+                    job.billing = 0.0
+        return lacks_memory, bills
+
+    def shapes_for(self, jobs: Sequence[Job], refresh: bool = True) -> Mapping[str, Shape]:
+        hosts = (host for job in jobs if may_be_on_new_node(job) for host in job.hosts)
+        return self._shapes.get(hosts, refresh)
 
     def table_of_endings(self, refresh: bool = True) -> Table:
         """sacct's fields for runs that may have ended. One that it lacks would fail the call."""
         known = self._sacct_fields.get(refresh=refresh)
         newer = takewhile(lambda name: name.lower() in known, sacct.NEWER_FIELDS)
-        return Table([*sacct.FIELDS, *newer])
+        last = [sacct.SUBMIT_LINE] if sacct.SUBMIT_LINE.lower() in known else []
+        return Table([*sacct.FIELDS, *newer, *last])
 
     def _sinfo(self) -> Listing[sinfo.Row]:
         is_20_11 = self.settings.get().get("SLURM_VERSION", "").startswith("20.")

@@ -6,16 +6,52 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from hpc_collectors import streams
 from hpc_collectors.errors import CollectionError, CommandFailed, NotApplicable, UnknownJob
 from hpc_collectors.records import Job, Listing, Usage
 from hpc_collectors.slurm.meter import JOBS_PER_CALL, LiveSteps, Meter
+from hpc_collectors.slurm.resizes import records_of
+from hpc_collectors.slurm.runner import Runner
 from hpc_collectors.slurm.sacct import Run, start_at_resize
 from hpc_collectors.slurm.table import Table
 
 # The tools take 0 for all jobs, wrap larger numbers round, and squeue crashes on a huge task id.
 _JOB_ID = re.compile(r"0*([1-9]\d{0,9})(?:_\d{1,7}|\+(\d{1,3}))?", re.ASCII)
 _HIGHEST_ID = 0xFFFF_FFF0
+_SLUID = re.compile(r"s[0-9A-Za-z]{13}")
 _REQUEUE_SECONDS = 600  # a run can be requeued until the controller forgets it
+
+
+class Elsewhere(Exception):
+    """The job has started on another cluster of the federation, which squeue may still name."""
+
+    def __init__(self, cluster: str) -> None:
+        self.cluster = cluster
+
+
+def plain_id(job_id: str, run: Runner) -> str:
+    """The usual id of a job, given that or its SLUID, which Slurm's tools take from 26.05."""
+    if not _SLUID.fullmatch(job_id):
+        return job_id
+    for tool, args in (
+        ("squeue", ["-a", "-h", "-t", "all", "-o", "%i"]),
+        ("sacct", ["-a", "-XnP", "-o", "JobID"]),
+    ):
+        try:
+            if ids := run(tool, [*args, "-j", job_id], streams.text).split():
+                return ids[0]
+        except NotApplicable:
+            break
+        except CommandFailed as error:
+            if not re.search("Invalid job id|Bad job/step", error.stderr):
+                raise
+    raise UnknownJob(f"Slurm knows no job {job_id}")
+
+
+def cluster_of(job_id: str, run: Runner) -> str:
+    """Which cluster of the federation has the latest record of a job."""
+    args = ["-a", "--federation", "-XnP", "-o", "Cluster", "-j", job_id]
+    return "".join(run("sacct", args, streams.text).split()[-1:])
 
 
 def find_job(
@@ -35,6 +71,8 @@ def find_job(
         if "Invalid job id" not in error.stderr:
             raise
         listed = []
+    if listed and listed[0].elsewhere and listed[0].state != "pending":
+        raise Elsewhere(listed[0].elsewhere)
     if match[2]:  # squeue lists all parts when it is asked for one
         listed = [job for job in listed if job.id == f"{match[1]}+{int(match[2])}"]
     running = [job for job in listed if job.state == "running" and not job.booting][:JOBS_PER_CALL]
@@ -48,11 +86,19 @@ def find_job(
             raise
         runs, jobs = [], listed
     else:
+        if runs and not listed and _is_revoked(runs[-1].job):
+            raise Elsewhere("")
+        runs = [run for run in runs if not _is_revoked(run.job)]
         jobs = _merge(listed, runs, meter.usages(running, 0, live, runs))
     if not jobs:
         raise UnknownJob(f"Slurm knows no job {job_id}")
     latest = {job.raw_id: job for job in jobs}
-    return [run.job for run in runs if _is_earlier(run.job, latest.get(run.job.raw_id))], jobs
+    records = (record for run in runs for record in records_of(run.job))
+    return [record for record in records if _is_earlier(record, latest.get(record.raw_id))], jobs
+
+
+def _is_revoked(run: Job) -> bool:
+    return run.ending is not None and run.ending.state_word == "REVOKED"
 
 
 def since_resize(job: Job, earlier: Sequence[Job]) -> Job:
@@ -69,7 +115,7 @@ def _is_earlier(run: Job, latest: Job | None) -> bool:
     """Each run has a submit time of its own, but the controller keeps a resized job's first."""
     if not (run.ending and latest) or run is latest:
         return False
-    return run.submitted != latest.submitted or run.ending.state_word == "RESIZING"
+    return run.submitted != latest.submitted or run.ends_in_resize
 
 
 def _of_latest_submission(runs: Sequence[Run], listed: Sequence[Job]) -> list[Run]:
@@ -90,15 +136,16 @@ def _of_latest_submission(runs: Sequence[Run], listed: Sequence[Job]) -> list[Ru
 
 
 def _merge(listed: Sequence[Job], runs: Sequence[Run], measured: Sequence[Usage]) -> list[Job]:
-    latest = {run.job.raw_id: run.job for run in runs}
+    latest = {run.job.raw_id: records_of(run.job)[-1] for run in runs}
     jobs = {raw_id: run for raw_id, run in latest.items() if run.ended or not listed}
     for run in jobs.values():
         if not run.ended:  # the controller has forgotten it, and accounting missed its end
             run.state, run.runaway = "unknown", True
     settled = {
         (run.raw_id, run.submitted)
-        for run, steps, _ in runs
-        if run.ended and not run.provisional and all(step.ended for step in steps)
+        for run, steps, *_ in runs
+        if run.ended and not (run.provisional or run.ends_in_resize)
+        if all(step.ended for step in steps)
     }
     used = {usage.run: usage for usage in measured}
     for job in listed:

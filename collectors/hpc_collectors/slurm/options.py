@@ -1,47 +1,77 @@
-"""The options of sbatch that ask for what a job should have had."""
+"""How to ask sbatch for what a job should have had.
+
+Slurm records totals, and not which options gave them. Most options exclude or multiply others, so
+anything but more time comes as a line that replaces all those it could clash with.
+"""
 
 import math
-from collections.abc import Iterator
 
-from hpc_collectors.records import Job, Request
+from hpc_collectors.records import Edit, Job, Request
 from hpc_collectors.slurm.resources import MIB
+from hpc_collectors.slurm.why import words
+
+_TIME = ("-t", "--time", "--time-min")
+_SHAPE = ("-N", "--nodes", "-n", "--ntasks", "--ntasks-per-node", "-c", "--cpus-per-task")
+_GPUS = ("-G", "--gpus", "--gres=gpu", "--gpus-per-node", "--gpus-per-task", "--gpus-per-socket")
+_BY_GPUS = ("--ntasks-per-gpu", "--cpus-per-gpu")
 
 
 def request_options(job: Job, request: Request) -> str | None:
-    nodes = request.nodes or job.nodes
-    cpus = request.cpus or job.usable_cpus or job.cpus
+    if not request.time_limit:
+        return None
+    clock = _clock(request.time_limit)
+    # Slurm refuses a limit under the script's --time-min.
+    is_cut = request.time_limit < (job.time_limit or 0)
+    return f"--time={clock} --time-min={clock}" if is_cut else f"--time={clock}"
+
+
+def request_edit(job: Job, request: Request) -> Edit | None:
+    """Memory and GPUs may go by CPUs, nodes or each other, so to change one is to restate all."""
+    # CPUs that came by --cpus-per-gpu look like hyper-threads that it did not ask for.
+    had = job.cpus if job.gpus else job.usable_cpus or job.cpus
+    nodes, cpus = request.nodes or job.nodes, request.cpus or had
     if not nodes or not cpus:
         return None
-    options = []
-    if request.nodes or cpus < nodes:
-        nodes = min(nodes, cpus)
-        options.append(f"--nodes={nodes}")
-    if request.cpus:
-        options += _cpu_options(job, request.cpus, nodes)
-    if request.memory and nodes == 1:
-        options.append(f"--mem={math.ceil(request.memory / MIB)}M")
-    elif request.memory:  # --mem is for each node, however few of the tasks land there
-        held = request.cpus or job.cpus or cpus
-        options.append(f"--mem-per-cpu={math.ceil(request.memory / MIB / held)}M")
-    if request.gpus is not None:
-        options.append(_gpu_option(job, request.gpus))
-    if request.time_limit:
-        days, minutes = divmod(math.ceil(request.time_limit / 60), 24 * 60)
-        clock = f"{minutes // 60:02}:{minutes % 60:02}:00"
-        options.append(f"--time={days}-{clock}" if days else f"--time={clock}")
-    return " ".join(options) or None
+    nodes = min(nodes, cpus)
+    reshapes = request.cpus or request.nodes or request.gpus is not None
+    remove: list[str] = []
+    add: list[str] = []
+    if reshapes:
+        remove += (*_SHAPE, *["--exclusive"] * job.whole_nodes)
+        remove += ("-w", "--nodelist") if nodes < (job.nodes or 0) else ()
+        add += _shape(job, cpus, nodes)
+    if reshapes and job.gpus:
+        gpus = _gpus(job, request.gpus)
+        if 0 < sum(gpus.values()) < nodes:  # each node must get one
+            return None
+        remove += (*_GPUS, *_BY_GPUS)
+        named = ",".join(f"{kind}:{count}".removeprefix(":") for kind, count in gpus.items())
+        add += [f"--gpus={named}"] * bool(gpus)
+    if memory := request.memory or (reshapes and job.memory):
+        remove += ("--mem", "--mem-per-cpu", *["--mem-per-gpu"] * bool(job.gpus))
+        if nodes == 1 or request.memory or request.cpus:
+            add.append(f"--mem={math.ceil(memory / MIB / nodes)}M")
+        else:  # the tasks keep theirs, however they are dealt to the nodes
+            add.append(f"--mem-per-cpu={math.ceil(memory / MIB / (job.cpus or cpus))}M")
+    if request.time_limit and (add or request.time_limit < (job.time_limit or 0)):
+        remove += _TIME
+        add.append(f"--time={_clock(request.time_limit)}")
+    return Edit(tuple(remove), "#SBATCH " * (not job.interactive) + " ".join(add)) if add else None
 
 
-def _cpu_options(job: Job, cpus: int, nodes: int) -> Iterator[str]:
-    """Keeps the job's tasks while each can have a CPU. Both are named, since they multiply."""
+def _shape(job: Job, cpus: int, nodes: int) -> list[str]:
+    """Keeps the job's tasks while each can have a CPU."""
     tasks = job.tasks or (1 if nodes == 1 else cpus)
     tasks = max(nodes, min(tasks, cpus))
-    yield f"--ntasks={tasks}"
-    yield f"--cpus-per-task={math.ceil(cpus / tasks)}"
+    return [f"--nodes={nodes}", f"--ntasks={tasks}", f"--cpus-per-task={cpus // tasks}"]
 
 
-def _gpu_option(job: Job, gpus: int) -> str:
-    if not gpus:
-        return "--gres=none"
-    kinds = [kind for kind, _ in job.gpus]
-    return f"--gpus={kinds[0]}:{gpus}" if len(kinds) == 1 and kinds[0] else f"--gpus={gpus}"
+def _gpus(job: Job, wanted: int | None) -> dict[str, int]:
+    """By type."""
+    if wanted is None:
+        return dict(job.gpus)
+    return {job.gpus[0][0] if len(job.gpus) == 1 else "": wanted} if wanted else {}
+
+
+def _clock(seconds: int) -> str:
+    return words.clock(math.ceil(seconds / 60) * 60)

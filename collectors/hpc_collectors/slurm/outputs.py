@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from hpc_collectors.slurm.table import Table
 _SYMBOL = re.compile(r"%(\d{0,2})(.)", re.ASCII)
 _WIDEST_NUMBER = 10
 _NO_TASK = "4294967294"  # what %a gives outside an array
-_FIELDS = ("JobID", "BatchFlag", "STDOUT", "STDERR")
+LISTED_FIELDS = ("JobID", "BatchFlag", "STDOUT", "STDERR")
 _JOBS_PER_POLL = 20  # each takes a call: asked about two, squeue fetches every job
 
 
@@ -55,7 +55,7 @@ class ControllerPaths:
                 note(job.ending, job, patterns)
 
     def _ask(self, job: Job) -> Patterns:
-        table = Table(_FIELDS)
+        table = Table(LISTED_FIELDS)
         args = ["-a", "--local", "-t", "all", "-j", job.raw_id, *table.format_options()]
         try:
             return self._run("squeue", args, partial(_parse, table, job))
@@ -66,13 +66,17 @@ class ControllerPaths:
 
 
 def _parse(table: Table, job: Job, chunks: Iterable[bytes]) -> Patterns:
-    for raw_id, is_batch, *paths in table.rows(chunks, Listing()):
-        if raw_id == job.raw_id and is_batch != "0":
-            # squeue makes up a default name, which is wrong for the task of an array.
-            usual = "/slurm-%A_%a.out" if job.array_id else "/slurm-%j.out"
-            given = (path if path.startswith("/") else "" for path in paths)
-            return Patterns(*(re.sub(rf"/slurm-{raw_id}\.out$", usual, path) for path in given))
-    return Patterns()
+    rows = (row for row in table.rows(chunks, Listing()) if row[0] == job.raw_id)
+    return next((listed_patterns(job, row) for row in rows), Patterns())
+
+
+def listed_patterns(job: Job, row: Sequence[str]) -> Patterns:
+    """From squeue's LISTED_FIELDS."""
+    raw_id, is_batch, *paths = row
+    # squeue makes up a default name, which is wrong for the task of an array.
+    usual = "/slurm-%A_%a.out" if job.array_id else "/slurm-%j.out"
+    given = (path if path.startswith("/") and is_batch != "0" else "" for path in paths)
+    return Patterns(*(re.sub(rf"/slurm-{raw_id}\.out$", usual, path) for path in given))
 
 
 def _expanded(pattern: str, directory: str, job: Job) -> str:

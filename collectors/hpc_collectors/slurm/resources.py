@@ -93,6 +93,12 @@ def parse_licenses(text: str) -> Licenses:
     return tuple(pair for pair in wanted.items() if pair[1])
 
 
+@lru_cache(maxsize=1024)
+def other_licenses(text: str) -> Licenses:
+    """The alternatives that `parse_licenses` leaves out."""
+    return parse_licenses(text.partition("|")[2].replace("|", ","))
+
+
 @lru_cache(maxsize=4096)
 def parse_gres(text: str, wanted: str = "gpu") -> Gpus:
     """GPUs in a node's `gpu:a100:2(IDX:0,3)`, or in a request such as `gres/gpu=2` or `gpu`."""

@@ -1,6 +1,6 @@
 """What PrivateData hides from whoever runs Slurm's tools."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
 
@@ -29,7 +29,7 @@ _ABOUT_USERS = ("jobs", "usage", "users", "accounts")
 
 class Rights:
     def __init__(
-        self, tools: Tools, run: Runner, inventory: Inventory, look: Callable[[Part], list[Job]]
+        self, tools: Tools, run: Runner, inventory: Inventory, look: Callable[[Part], Iterable[Job]]
     ) -> None:
         self._tools = tools
         self._run = run

@@ -1,15 +1,16 @@
 """Runs and their steps from sacct."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from sys import intern
 from typing import Any, NamedTuple
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from hpc_collectors.records import Ending, Job, Listing
-from hpc_collectors.slurm import ending, jobstats, outputs, values
+from hpc_collectors.slurm import ending, energy, jobstats, outputs, values
 from hpc_collectors.slurm.hostlist import parse_hosts
 from hpc_collectors.slurm.resources import (
     GpuFigures,
@@ -64,11 +65,13 @@ class Run(NamedTuple):
     job: Job
     steps: list[Step]
     gpu_peaks: dict[str, GpuFigures]  # of the steps that have ended, by name
+    energies: Sequence[energy.Reading] = ()
 
 
 _ALL_FIELDS: tuple[str, ...] = Row.__struct_encode_fields__
 _FIRST_NEWER = _ALL_FIELDS.index("FailedNode")
 FIELDS, NEWER_FIELDS = _ALL_FIELDS[:_FIRST_NEWER], _ALL_FIELDS[_FIRST_NEWER:]
+SUBMIT_LINE = "SubmitLine"  # from 21.08; it comes last, after however many of those
 # RS: resizing a job closes one record and opens another.
 ENDED_STATES = "CD,F,CA,TO,OOM,NF,PR,DL,BF,RQ,RS"
 
@@ -78,42 +81,72 @@ _DYING_SECONDS = 120  # KillWait is 30 by default
 
 
 def parse_ended(
-    table: Table, chunks: Iterable[bytes], gpu_runs: list[Run] | None = None
+    table: Table,
+    chunks: Iterable[bytes],
+    gpu_runs: list[Run] | None = None,
+    resized: set[str] | None = None,
+    into: Listing[Job] | None = None,
 ) -> Listing[Job]:
-    """The runs that have GPU figures are also added to `gpu_runs`, for gpus.py to judge."""
-    listing: Listing[Job] = Listing()
+    """The runs that have GPU figures are also added to `gpu_runs`, for gpus.py to judge.
+
+    `resized` gets the ids of the jobs that may have been resized.
+    """
+    listing: Listing[Job] = into or Listing()
     for run in parse_runs(table, chunks, listing):
         if run.job.ended is not None:
             listing.add(run.job)
             if run.gpu_peaks and gpu_runs is not None:
                 gpu_runs.append(run)
+            if resized is not None and (run.job.ends_in_resize or _may_follow_resize(run)):
+                resized.add(run.job.id)
     return listing.checked()
+
+
+def _may_follow_resize(run: Run) -> bool:
+    """Such a record starts as it is submitted, and lacks the step with which a job begins."""
+    job = run.job
+    return job.started == job.submitted and not any(
+        not step.name.isdecimal() or (step.name == "0" and step.program == job.name)
+        for step in run.steps
+    )
 
 
 def parse_runs(table: Table, chunks: Iterable[bytes], listing: Listing[Any]) -> Iterator[Run]:
     """Each run with the steps that follow its row. Rows that fail are counted in `listing`."""
     run: Run | None = None
-    highest_code = ""
+    may_be_cron = False
     for cells in table.rows(chunks, listing):
+        submit_line = cells.pop() if table.fields[-1] == SUBMIT_LINE else ""
         row = Row(*cells)
         raw_id, is_step, step_name = row.raw_id.partition(".")
         try:
             if not is_step:
                 if run:
-                    yield _with_steps(run)
+                    yield with_steps(run)
                 run = None  # should this row fail, its steps belong to nothing
-                run = Run(_job(row), [], {})
-                highest_code = row.highest_code
+                energies: list[energy.Reading] = []
+                run = Run(_job(row), [], {}, energies)
+                job_row = row
+                if may_be_cron := run.job.state == "requeued" and not submit_line:
+                    run.job.state = ending.state_of_cron_run(run.job)
             elif run and run.job.raw_id == raw_id:
                 run.steps.append(_step(step_name, row))
                 if run.job.gpus and (peak := parse_gpu_figures(row.usage)):
                     run.gpu_peaks[step_name] = peak
+                if may_be_cron and step_name == "batch":
+                    run.job.state = ending.state_of_cron_run(run.job, row.state)
                 if run.job.ending:
-                    _add_to_ending(run.job, run.job.ending, step_name, row, highest_code)
+                    _add_to_ending(run.job, run.job.ending, step_name, row, job_row.highest_code)
+                    if joules := energy.parse_joules(row.usage):
+                        energies.append(energy.Reading(step_name, joules, _node_seconds(row)))
+                if step_name == "extern" and run.job.ends_in_resize and row.tres:
+                    # As this step ends, 26.05 writes the job's last size over its first.
+                    first = _job(replace(job_row, tres=row.tres))
+                    run = run._replace(job=replace(first, ending=run.job.ending))
         except ValueError as error:
             listing.skip("bad_value", f"job {row.job_id[:40]}: {error}")
     if run:
-        yield _with_steps(run)
+        yield with_steps(run)
 
 
 def _job(row: Row) -> Job:
@@ -175,7 +208,6 @@ def _ending(row: Row, job: Job) -> Ending:
         state_word=intern(row.state),
         cancelled_by=row.state.partition(" by ")[2],
         failed_node=parse_name(row.failed_node),
-        energy=ending.energy(row.tres),
     )
     if job.started:  # else sacct prints 0:0, which would pass for success
         end.exit_code, end.signal = exit_code, signal
@@ -184,14 +216,17 @@ def _ending(row: Row, job: Job) -> Ending:
 
 
 def _add_to_ending(job: Job, end: Ending, step: str, row: Row, highest_code: str) -> None:
-    if row.state not in ("COMPLETED", "RESIZING"):
+    if row.state not in ("COMPLETED", "RESIZING") and not (
+        job.ends_in_resize and row.state == "RUNNING"
+    ):
         ending.note_step(end, step, row.state, row.exit_code, highest_code)
         # Slurm closes a killed job's steps at once, and fills them in when they have died.
         is_blank = row.exit_code == "0:0" and not row.usage and job.state != "node_fail"
-        job.provisional |= is_blank and (job.ended or 0) > time.time() - _DYING_SECONDS
-    # Without an extern step, the job's own row leaves out its script's energy.
-    if step == "batch" and job.nodes == 1:
-        end.energy = max(end.energy or 0, ending.energy(row.usage) or 0) or None
+        job.provisional |= is_blank and has_just_died(job)
+
+
+def has_just_died(job: Job) -> bool:
+    return not job.ends_in_resize and (job.ended or 0) > time.time() - _DYING_SECONDS
 
 
 def start_at_resize(job: Job) -> None:
@@ -216,7 +251,13 @@ def _step(name: str, row: Row) -> Step:
         cpu_used=_cpu_of_step(row),
         memory_used=memory or None,
         tasks=tasks,
+        is_cut=row.state == "RESIZING",
+        program=row.name,
     )
+
+
+def _node_seconds(row: Row) -> int:
+    return (parse_tres(row.tres).nodes or 0) * (parse_optional_count(row.elapsed) or 0)
 
 
 def _cpu_of_step(row: Row) -> float | None:
@@ -231,7 +272,8 @@ def _cpu_of_step(row: Row) -> float | None:
     return total or None
 
 
-def _with_steps(run: Run) -> Run:
+def with_steps(run: Run) -> Run:
+    """Fills in what its steps tell of a run."""
     job, steps = run.job, run.steps
     if not steps:
         return run
@@ -241,7 +283,9 @@ def _with_steps(run: Run) -> Run:
     job.tasks = most_tasks if most_tasks > 1 else None  # mpirun leaves no trace of its tasks
     if not job.ended:
         return run
-    if has_gap(job.id, names) or lacks_figures(steps, job.elapsed):
+    if run.energies and job.ending:
+        job.ending.energy = energy.of_run(job, run.energies)
+    if job.ends_in_resize or has_gap(job.id, names) or lacks_figures(steps, job.elapsed):
         job.cpu_used = None
         return run
     summed = sum(step.cpu_used or 0 for step in steps)
@@ -256,7 +300,7 @@ def lacks_figures(steps: Iterable[Step], elapsed: int | None) -> bool:
     seconds = 0
     for step in steps:
         if step.cpu_used is None and step.name != "extern":
-            if not step.ended:
+            if step.is_cut or not step.ended:
                 return True
             seconds += step.ended - (step.started or step.ended)
     return seconds > max(1, _NEGLIGIBLE * (elapsed or 0))

@@ -1,15 +1,18 @@
 """What to run on a Slurm cluster."""
 
-import re
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Annotated, Any
 
 from msgspec import Meta
 
-from hpc_collectors.errors import CommandFailed, NotApplicable, TooMuch
+from hpc_collectors.budgets import Budgets
+from hpc_collectors.errors import CollectionError, CommandFailed, NotApplicable
+from hpc_collectors.packed_runs import PackedRuns, every_run
 from hpc_collectors.policies import (
+    AccountParent,
     AccountShare,
     Explanation,
     License,
@@ -20,61 +23,48 @@ from hpc_collectors.policies import (
 from hpc_collectors.privacy import SETTINGS_HOLD_SECONDS
 from hpc_collectors.records import (
     Advice,
+    Edit,
     HiddenJobs,
     Identity,
     Job,
     Listing,
     Node,
     Outage,
+    PastCapacity,
     Request,
     Selection,
     Share,
     Usage,
 )
+from hpc_collectors.reuse import Reading
 from hpc_collectors.scheduler import Part, Scheduler, Settings, Statistics
 from hpc_collectors.slurm import (
     account_shares,
+    account_tree,
     assoc_mgr,
-    events,
+    budgets,
     gpus,
     licenses,
     options,
     partitions,
-    sacct,
     sdiag,
     site,
     squeue,
     sshare,
 )
 from hpc_collectors.slurm.access import NO_ACCOUNTING, hidden
+from hpc_collectors.slurm.event_log import EventLog
+from hpc_collectors.slurm.history import PLAIN_NAME, History
 from hpc_collectors.slurm.inventory import Inventory
+from hpc_collectors.slurm.kept_queue import KeptQueue
+from hpc_collectors.slurm.layout import fit_to_nodes
 from hpc_collectors.slurm.meter import SSTAT_CURE, Meter
-from hpc_collectors.slurm.one_job import find_job, since_resize
-from hpc_collectors.slurm.outputs import ControllerPaths
+from hpc_collectors.slurm.one_job import Elsewhere, cluster_of, find_job, plain_id, since_resize
 from hpc_collectors.slurm.rights import Rights
+from hpc_collectors.slurm.runner import Runner, run_tool
 from hpc_collectors.slurm.table import Table
-from hpc_collectors.tools import Command, Output, Parsed, Tools
-
-# Epoch seconds hold in any time zone, and a BITSTR_LEN of 0 keeps array ranges whole.
-_FORMATS = {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
-_TOOLS_WITH_TIMES = ("squeue", "sacct", "sinfo", "scontrol", "sacctmgr")
-_FILTERS = {
-    "squeue": "ACCOUNT ARRAY FEDERATION LICENSES NAMES PARTITION PRIORITY QOS SIBLING SORT STATES"
-    " USERS *",
-    "sinfo": "FEDERATION PARTITION SORT *",
-    "sacct": "FEDERATION *",
-    "scontrol": "FEDERATION *",
-    "sprio": "FEDERATION SIBLING SORT *",
-}
-_FAILS_WITH_EXIT_0 = (
-    r"Invalid job format|Invalid node format|slurm_load_\w+|Unable to contact|fatal:"
-)
-_TOO_MUCH = "Too wide of a date range|Query result exceeds size limit"
-_SACCT_FAILS_WITH_EXIT_0 = (
-    rf"^sacct: error: (slurmdbd|Problem talking|.*[Pp]ersist|Sending|.*({_TOO_MUCH}))"
-)
-# sacct splits its lists at commas, drops quotes, and takes -1 for all users.
-_PLAIN_NAME = re.compile(r"\w[\w.@$+-]*")
+from hpc_collectors.slurm.unrecorded import add_endings
+from hpc_collectors.tools import Output, Parsed, Tools
 
 
 class SlurmSettings(Settings, frozen=True):
@@ -96,33 +86,20 @@ class Slurm(Scheduler):
     def __init__(self, tools: Tools, settings: Any = None) -> None:
         super().__init__(tools, settings)
         self._inventory = Inventory(self.run)
-        self._known_jobs: dict[int, Job] = {}
-        self._fitted_by: object = None
+        self._queue = KeptQueue(self._inventory)
         self._rights = Rights(tools, self.run, self._inventory, self._some_jobs)
-        self._paths = ControllerPaths(self.run)
+        shown = self._rights.sightings["history"]
+        self._history = History(self.run, self._inventory, self._gpu_reader, shown)
+        self._event_log = EventLog(self.run, self._known_site, self._dbd, self.nodes)
 
     @property
     def collectors(self) -> tuple[str, ...]:
         policies = ("queue_states", "licenses", "reservations", "limits", "account_shares")
-        return (*super().collectors, "usage", "fairshare", "controller", *policies)
+        accounts = ("account_tree", "budgets")
+        return (*super().collectors, "usage", "fairshare", "controller", *policies, *accounts)
 
     def run(self, tool: str, args: Sequence[str], parse: Callable[[Output], Parsed]) -> Parsed:
-        filters = [f"{tool.upper()}_{name}" for name in _FILTERS.get(tool, "*").split()]
-        command = Command(
-            tool,
-            args,
-            env=_FORMATS if tool in _TOOLS_WITH_TIMES else {},
-            unset=("SLURM_CLUSTERS", "SLURM_TIME_FORMAT", *filters),
-            fails_on=_SACCT_FAILS_WITH_EXIT_0 if tool == "sacct" else _FAILS_WITH_EXIT_0,
-        )
-        try:
-            return self.tools.run(command, parse)
-        except CommandFailed as error:
-            if "accounting storage is disabled" in error.stderr:
-                raise NotApplicable(NO_ACCOUNTING) from None
-            if re.search(_TOO_MUCH, error.stderr):
-                raise TooMuch(str(error)) from None
-            raise
+        return run_tool(self.tools, tool, args, parse)
 
     def detect(self) -> str | None:
         if not self.tools.has("squeue"):
@@ -134,11 +111,7 @@ class Slurm(Scheduler):
         return Identity(settings.get("ClusterName", ""), settings.get("SLURM_VERSION", ""))
 
     def queue(self) -> Listing[Job]:
-        listing = self._squeue(known=self._known_jobs)
-        basis = self._inventory.fit(listing.records)
-        if self._fitted_by not in (None, basis):  # a correction cannot be undone
-            self._known_jobs.clear()
-        self._fitted_by = basis
+        listing = self._queue.read(lambda reading: self._squeue(reading=reading))
         self._rights.sightings["queue"].note(listing.records)
         return listing
 
@@ -146,17 +119,16 @@ class Slurm(Scheduler):
         return self._inventory.nodes()
 
     def outages(self, start: int, end: int) -> Listing[Outage]:
-        if not site.has_accounting(self._known_site()):
-            raise NotApplicable(NO_ACCOUNTING)
-        try:
-            return self.run("sacctmgr", events.query(start, end), events.parse_outages)
-        except CommandFailed as error:
-            if "permission denied" in error.stderr:
-                raise hidden("the nodes' events", "slurmdbd.conf") from None
-            raise
+        return self._event_log.outages(start, end)
+
+    def outages_from(self, oldest: int) -> int:
+        return self._event_log.whole_from(oldest)
+
+    def past_capacity(self, start: int, end: int) -> Listing[PastCapacity]:
+        return self._event_log.past_capacity(start, end)
 
     def queue_states(self) -> Listing[QueueState]:
-        return partitions.queue_states(self.run)
+        return partitions.queue_states(self.run, self._inventory.settings.get())
 
     def licenses(self) -> Listing[License]:
         return licenses.licenses(self.run)
@@ -164,8 +136,24 @@ class Slurm(Scheduler):
     def limits(self) -> Listing[Limit]:
         return assoc_mgr.limits(self.run, self._known_site)
 
+    def budgets(self, user: str = "") -> Budgets:
+        if not site.has_accounting(settings := self._known_site()):
+            raise NotApplicable(NO_ACCOUNTING)
+        return budgets.budgets(self.run, settings, user if PLAIN_NAME.fullmatch(user) else "")
+
     def account_shares(self) -> Listing[AccountShare]:
         return account_shares.account_shares(self.run, self._known_site)
+
+    def account_tree(self) -> Listing[AccountParent]:
+        settings = self._known_site()
+        if not site.has_accounting(settings):
+            raise NotApplicable(NO_ACCOUNTING)
+        # The answer does not show that it is trimmed.
+        is_private = site.has_word(self._dbd(), "PrivateData", "users")
+        if is_private and self._rights.sees_all("history") is False:
+            raise hidden("the tree of accounts", "slurmdbd.conf")
+        query = account_tree.query(settings.get("ClusterName", ""))
+        return self.run("sacctmgr", query, account_tree.parse_parents)
 
     def explain(self, job: Job) -> Explanation:
         from hpc_collectors.slurm.why.explain import explain  # few commands need it
@@ -184,16 +172,19 @@ class Slurm(Scheduler):
 
     def history(self, start: int, end: int) -> Listing[Job]:
         listing = self.history_of(start, end, Selection())
-        self._add_paths(listing.records)
+        self._history.add_paths(listing.records)
         return listing
 
     def history_of(self, start: int, end: int, selection: Selection) -> Listing[Job]:
-        window = ["-S", f"uts{start}", "-E", f"uts{end}", "-s", sacct.ENDED_STATES]
-        return self._sacct(window, selection)
+        return self._history.ended(start, end, selection)
+
+    def packed_history(self, start: int, end: int) -> PackedRuns:
+        listing = PackedRuns(correct=self._inventory.fit)
+        self._history.add_paths(self._history.ended(start, end, Selection(), listing).records)
+        return listing
 
     def history_across(self, moment: int, selection: Selection) -> Listing[Job]:
-        # These are the runs with started < -E and ended > -S, whatever state they ended in.
-        return self._sacct(["-S", f"uts{moment - 1}", "-E", f"uts{moment}", "-s", "R"], selection)
+        return self._history.across(moment, selection)
 
     def history_kept(self) -> int | None:
         if not site.keeps_jobs(self._known_site()):
@@ -212,7 +203,7 @@ class Slurm(Scheduler):
     def forget(self) -> None:
         self._inventory.forget()
         self._rights.forget()
-        self._known_jobs = {}
+        self._queue = KeptQueue(self._inventory)
 
     def fairshare(self) -> Listing[Share]:
         args = ["-a", "-m", "-P", "-o", ",".join(sshare.FIELDS)]
@@ -240,19 +231,28 @@ class Slurm(Scheduler):
         user = self.tools.runs_as("sstat")
         if user and not site.is_privileged(settings, user):
             raise NotApplicable(f"sstat shows other users' jobs only to SlurmUser; {SSTAT_CURE}")
-        return Meter(self.run, self._gpu_reader()).usage(jobs[: self.settings.usage_budget], age)
+        return self._meter(self.run).usage(jobs[: self.settings.usage_budget], age)
 
     def job(self, job_id: str) -> list[Job]:
         return self._find(job_id)[1]
 
     def runs_of(self, job_id: str) -> list[Job]:
         earlier, latest = self._find(job_id)
-        self._add_paths(earlier + latest)
+        self._history.add_paths(earlier + latest)
+        add_endings(self.run, latest)
         return earlier + [since_resize(job, earlier) for job in latest]
+
+    @classmethod
+    def drain_command(cls, node: str) -> list[str]:
+        return ["scontrol", "update", f"NodeName={node}", "State=DRAIN", "Reason=kills jobs"]
 
     @classmethod
     def request_options(cls, job: Job, request: Request) -> str | None:
         return options.request_options(job, request)
+
+    @classmethod
+    def request_edit(cls, job: Job, request: Request) -> Edit | None:
+        return options.request_edit(job, request)
 
     def advice(self) -> list[Advice]:
         settings = self._site()
@@ -266,10 +266,13 @@ class Slurm(Scheduler):
         # Whoever follows a job asks about the rest of the cluster only once.
         settings = partial(self._inventory.settings.get, refresh=False)
         table = partial(self._inventory.table_of_endings, refresh=False)
-        meter = Meter(self.run, self._gpu_reader(refresh=False))
-        earlier, jobs = find_job(
-            job_id, self._squeue, meter, lambda: site.keeps_steps(settings()), table
-        )
+        job_id, meter = plain_id(job_id, self.run), self._meter(self.run, refresh=False)
+        try:
+            earlier, jobs = find_job(
+                job_id, self._squeue, meter, lambda: site.keeps_steps(settings()), table
+            )
+        except Elsewhere as moved:
+            return self._find_on(moved.cluster or cluster_of(job_id, self.run), job_id)
         self._inventory.fit(earlier + jobs, refresh=False)
         for job in (job for job in jobs if job.runaway):
             if (unseen := self.hidden_jobs("queue")) and job.user != unseen.seen_user:
@@ -278,16 +281,35 @@ class Slurm(Scheduler):
                 job.elapsed = min(job.elapsed, job.time_limit) if job.time_limit else None
         return earlier, jobs
 
-    def _add_paths(self, jobs: Sequence[Job]) -> None:
-        if "StdOut" not in self._inventory.table_of_endings(refresh=False).fields:
-            since = time.time() - site.listed_seconds(self._inventory.settings.get(refresh=False))
-            self._paths.fill_in(job for job in jobs if (job.ended or 0) > since)
+    def _find_on(self, cluster: str, job_id: str) -> tuple[list[Job], list[Job]]:
+        """On another cluster of the federation, which all tools but sstat can reach."""
 
-    def _some_jobs(self, part: Part) -> list[Job]:
-        now = int(time.time())
+        def run(tool: str, args: Sequence[str], parse: Callable[[Output], Parsed]) -> Parsed:
+            there = [f"--clusters={cluster}" if arg == "--local" else arg for arg in args]
+            return self.run(tool, there, parse)
+
+        table = partial(self._inventory.table_of_endings, refresh=False)
+        with suppress(Elsewhere):
+            if cluster:
+                listed, meter = partial(_list_jobs, run), self._meter(run, refresh=False)
+                earlier, jobs = find_job(job_id, listed, meter, lambda: False, table)
+                for job in earlier + jobs:
+                    job.elsewhere = cluster
+                    fit_to_nodes(job, {})
+                return earlier, jobs
+        raise CollectionError(f"job {job_id} has moved within the federation; try again")
+
+    def _meter(self, run: Runner, refresh: bool = True) -> Meter:
+        fit = partial(self._inventory.fit, refresh=False)
+        return Meter(run, self._gpu_reader(refresh), fit)
+
+    def _some_jobs(self, part: Part) -> Iterator[Job]:
         if part == "queue":
-            return self._squeue().records
-        return self.history_of(now - 3600, now, Selection()).records
+            yield from self._squeue().records
+            return
+        now = int(time.time())
+        for start, end in ((now - 300, now), (now - 3600, now - 300)):  # the first may do
+            yield from every_run(self._history.ended(start, end, Selection(), PackedRuns()))
 
     def _dbd(self) -> Mapping[str, str]:
         if not site.has_accounting(self._known_site()):
@@ -307,48 +329,15 @@ class Slurm(Scheduler):
     def _known_site(self) -> Mapping[str, str]:
         return self._inventory.settings.get() or self._site()
 
-    def _sacct(self, window: Sequence[str], selection: Selection) -> Listing[Job]:
-        table = self._inventory.table_of_endings()
-        args = [*_filters(selection), "-D", "--local", "--noconvert", *window]
-        gpu_runs: list[sacct.Run] = []
-        try:
-            parse = partial(sacct.parse_ended, table, gpu_runs=gpu_runs)
-            listing = self.run("sacct", [*args, *table.sacct_options()], parse)
-        except CommandFailed as error:
-            if not selection.users or "Invalid user id" not in error.stderr:
-                raise
-            # A user who has left is unknown to the system, but their jobs still carry their name.
-            listing = self._sacct(window, selection._replace(users=frozenset()))
-            listing.records = list(filter(selection.matches, listing.records))
-        else:
-            self._inventory.fit(listing.records)
-            self._rights.sightings["history"].note(listing.records)
-            reader = self._gpu_reader()
-            for run in gpu_runs:
-                reader.read_ended(run)
-        return listing
-
-    def _squeue(self, *filters: str, known: dict[int, Job] | None = None) -> Listing[Job]:
-        listing = self._list_jobs(*filters, known=known)
+    def _squeue(self, *filters: str, reading: Reading[Job] | None = None) -> Listing[Job]:
+        listing = _list_jobs(self.run, *filters, reading=reading)
         listing.records = squeue.split_mixed_arrays(
-            listing.records, lambda array: self._list_jobs("-r", "-j", array).records
+            listing.records, lambda array: _list_jobs(self.run, "-r", "-j", array).records
         )
         return listing
 
-    def _list_jobs(self, *filters: str, known: dict[int, Job] | None = None) -> Listing[Job]:
-        table = Table(squeue.FIELDS)
-        args = ["-a", "--local", "--noconvert", *filters, *table.format_options()]
-        return self.run("squeue", args, partial(squeue.parse_jobs, table, known=known))
 
-
-def _filters(selection: Selection) -> list[str]:
-    """sacct's options for as much of the selection as it can be trusted with."""
-    options = ["-a"]  # a later -u narrows it
-    for flag, names in (
-        ("-u", selection.users),
-        ("-A", selection.accounts),
-        ("-r", selection.queues),
-    ):
-        if names and all(map(_PLAIN_NAME.fullmatch, names)):
-            options += (flag, ",".join(sorted(names)))
-    return options
+def _list_jobs(run: Runner, *filters: str, reading: Reading[Job] | None = None) -> Listing[Job]:
+    table = Table(squeue.FIELDS)
+    args = ["-a", "--local", "--noconvert", *filters, *table.format_options()]
+    return run("squeue", args, partial(squeue.parse_jobs, table, reading=reading))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from sys import intern
 
 from msgspec import Struct, field
@@ -37,6 +38,7 @@ class Row(Struct, gc=False):
 FIELDS: tuple[str, ...] = Row.__struct_encode_fields__
 FIELDS_OF_20_11 = tuple("StateLong" if name == "StateComplete" else name for name in FIELDS)
 _CLOSED_STATES = ("down", "drained", "draining", "maintenance")
+_NOT_SPECIALISED = Specialised()
 _SUFFIXES = "*~#!%$@^-+"
 _STATES = {
     "idle": "idle",
@@ -67,7 +69,7 @@ _STATES = {
 def parse_rows(table: Table, chunks: Iterable[bytes]) -> Listing[Row]:
     listing: Listing[Row] = Listing()
     for cells in table.rows(chunks, listing):
-        listing.add(Row(*cells))
+        listing.add(Row(cells[0], *map(intern, cells[1:])))  # nodes are much alike
     return listing
 
 
@@ -89,8 +91,8 @@ def nodes_of(
         try:
             if name and name not in nodes:  # a partition without nodes has a row too
                 # A reservation that we cannot see is taken to have the whole node.
-                booked = reserved.get(name, sum(_cpus(row))) if _is_reserved(row) else 0
-                nodes[name] = _node(row, specialised.get(name, Specialised()), booked)
+                booked = reserved.get(name, sum(_cpus(row.cpus))) if _is_reserved(row) else 0
+                nodes[name] = _node(row, specialised.get(name, _NOT_SPECIALISED), booked)
                 listing.add(nodes[name])
         except ValueError as error:
             listing.skip("bad_value", f"node {name}: {error}")
@@ -103,14 +105,14 @@ def shapes_of(rows: Listing[Row], specialised: Mapping[str, Specialised]) -> dic
     shapes = {}
     for row in rows.records:
         with suppress(ValueError):  # the nodes collector counts it
-            cpus = _cpus(row)
-            kept = _kept_cpus(row, cpus, specialised.get(row.name, Specialised()))
+            cpus = _cpus(row.cpus)
+            kept = _kept_cpus(row, cpus, specialised.get(row.name, _NOT_SPECIALISED))
             shapes[row.name] = Shape(sum(cpus) - kept, _cpus_per_core(row, sum(cpus)))
     return shapes
 
 
 def _node(row: Row, specialised: Specialised, booked_cpus: int) -> Node:
-    cpus = _cpus(row)
+    cpus = _cpus(row.cpus)
     node = Node(name=row.name, state=_state(row, cpus, booked_cpus))
     if row.reason != "none":
         node.reason, node.unavailable_since = row.reason, parse_time(row.reason_time)
@@ -136,8 +138,9 @@ def _node(row: Row, specialised: Specialised, booked_cpus: int) -> Node:
     return node
 
 
-def _cpus(row: Row) -> Capacity:
-    allocated, idle, other, _ = map(parse_count, row.cpus.split("/"))
+@lru_cache(maxsize=1024)
+def _cpus(text: str) -> Capacity:
+    allocated, idle, other, _ = map(parse_count, text.split("/"))
     return Capacity(allocated, idle, other)
 
 
@@ -156,7 +159,8 @@ def _cpus_per_core(row: Row, cpus: int) -> int:
 
 
 def _without(capacity: Capacity, kept: int) -> Capacity:
-    kept = min(kept, capacity.idle)
+    if not (kept := min(kept, capacity.idle)):
+        return capacity
     return Capacity(capacity.allocated, capacity.idle - kept, capacity.unavailable + kept)
 
 
@@ -176,6 +180,8 @@ def _state(row: Row, cpus: Capacity, booked_cpus: int) -> str:
         state = "idle" if not cpus.allocated else "mixed" if cpus.idle else "allocated"
     elif word == "reserved" and not booked_cpus:
         state = "idle"
+    elif state == "drained" and (cpus.allocated or "completing" in row.flags.lower()):
+        state = "draining"  # of the flags that drain a node, only DRAIN's word tells of its jobs
     if state in _CLOSED_STATES:
         return "maintenance" if suffix == "$" else state  # work on it was planned
     if suffix == "*" and word != "future":
@@ -183,6 +189,7 @@ def _state(row: Row, cpus: Capacity, booked_cpus: int) -> str:
     return "powered_down" if state == "idle" and suffix in ("~", "%") else state
 
 
+@lru_cache(maxsize=1024)
 def _gpus(gres: str, gres_used: str, usable: bool) -> tuple[tuple[str, Capacity], ...]:
     totals, used = dict(parse_gres(gres)), dict(gpus_in_use(gres, gres_used))
     # Use can be reported without its type, or under one that Gres does not show.

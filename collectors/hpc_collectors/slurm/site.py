@@ -61,17 +61,17 @@ def has_accounting(settings: Mapping[str, str]) -> bool:
     return "slurmdbd" in settings.get("AccountingStorageType", "")
 
 
-def lifetime(dbd_settings: Mapping[str, str]) -> int | None:
+def lifetime(dbd_settings: Mapping[str, str], of: str = "Job") -> int | None:
     """For how long slurmdbd keeps an ended job at the least; None is for ever."""
-    match = _PURGE_AFTER.match(dbd_settings.get("PurgeJobAfter", ""))
+    match = _PURGE_AFTER.match(dbd_settings.get(f"Purge{of}After", ""))
     return int(match[1]) * _PURGE_UNITS[match[2]] if match else None
 
 
-def kept_seconds(dbd_settings: Mapping[str, str], now: int) -> int | None:
-    """How far back slurmdbd has every job. It purges months whole, on the first of each."""
-    match = _PURGE_AFTER.match(dbd_settings.get("PurgeJobAfter", ""))
+def kept_seconds(dbd_settings: Mapping[str, str], now: int, of: str = "Job") -> int | None:
+    """How far back slurmdbd has every job or event. It purges months whole, on each first."""
+    match = _PURGE_AFTER.match(dbd_settings.get(f"Purge{of}After", ""))
     if not match or match[2] != "month":
-        return lifetime(dbd_settings)
+        return lifetime(dbd_settings, of)
     year, month = time.localtime(now)[:2]
     return now - int(time.mktime((year, month - int(match[1]), 1, 0, 0, 0, 0, 0, -1)))
 

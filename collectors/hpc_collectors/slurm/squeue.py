@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from operator import itemgetter
+from functools import lru_cache
 from sys import intern
 
 from msgspec import Struct, field
@@ -10,9 +10,16 @@ from msgspec.structs import replace
 
 from hpc_collectors.errors import CollectionError
 from hpc_collectors.records import Job, Listing
+from hpc_collectors.reuse import Reading
 from hpc_collectors.slurm import values
 from hpc_collectors.slurm.hostlist import parse_hosts
-from hpc_collectors.slurm.resources import job_gpus, names_gpu_share, parse_licenses, parse_tres
+from hpc_collectors.slurm.resources import (
+    job_gpus,
+    names_gpu_share,
+    other_licenses,
+    parse_licenses,
+    parse_tres,
+)
 from hpc_collectors.slurm.table import Table
 from hpc_collectors.slurm.values import parse_limit, parse_name, parse_reason, parse_time
 from hpc_collectors.units import parse_clock
@@ -49,13 +56,18 @@ class Row(Struct, gc=False):
     licenses: str = field(name="Licenses")
     is_batch: str = field(name="BatchFlag")
     cpus_per_task: str = field(name="cpus-per-task")
+    cluster: str = field(name="Cluster")
+    origin: str = field(name="Origin")  # NA, unless it is a federation's job
+    siblings: str = field(name="SiblingsActive")  # on its origin: where it waits or runs
 
 
 FIELDS: tuple[str, ...] = Row.__struct_encode_fields__
-_FOLD_AFTER = 2000  # past this many records, alike jobs become one
-_OWN_CELLS = Row.__struct_fields__.index("user")
-_DRIFTING = ("priority", "started", "ended", "elapsed")
-_steady_cells = itemgetter(*(n for n, f in enumerate(Row.__struct_fields__) if f not in _DRIFTING))
+_MOST_MODELS = 64
+_BETWEEN = "\0"  # the cells of a key, since each call has another separator
+_PRIORITY, _STARTED, _ENDED, _OWN_CELLS, _STATE, _ELAPSED = map(
+    Row.__struct_fields__.index, ("priority", "started", "ended", "user", "state", "elapsed")
+)
+_NO_CLUSTER = values.NO_VALUE | {"NA"}
 _NO_REQUEST = ("N/A",) * 4
 # How much `split_mixed_arrays` may ask for in one cycle.
 _MOST_ARRAYS = 10
@@ -63,78 +75,89 @@ _MOST_TASKS = 100_000
 
 
 def parse_jobs(
-    table: Table, chunks: Iterable[bytes], known: dict[int, Job] | None = None
+    table: Table, chunks: Iterable[bytes], reading: Reading[Job] | None = None
 ) -> Listing[Job]:
-    """`known` carries jobs from one call to the next, since most rows stay as they were."""
-    listing: Listing[Job] = Listing()
-    alike = _AlikeJobs(table.separator, listing.records)
-    seen: dict[int, Job] = {}
-    for cells in table.rows(chunks, listing, unless=alike.count):
+    """Whoever passes a `reading` also finishes and checks it."""
+    if reading is None:
+        return parse_jobs(table, chunks, Reading(Listing(), None)).checked()
+    listing, known = reading.listing, _KnownRows(table.separator, reading)
+    for cells in table.rows(chunks, listing, unless=known.take):
         row = Row(*cells)
-        if row.state == "REVOKED":  # a federation's copy of a job that runs elsewhere
-            continue
+        if row.state == "REVOKED":  # a federation's job that this cluster is not to run
+            if row.origin != row.cluster or row.siblings in _NO_CLUSTER:
+                continue
+            if row.started in values.NO_VALUE:
+                row.state = "PENDING"
         try:
-            if known is None:
-                job = _job(row)
-            else:
-                before = known.get(key := _fingerprint(row, cells))
-                job = seen[key] = _aged(before, row) if before else _job(row)
+            known.add(_job(row), cells)
         except ValueError as error:
             listing.skip("bad_value", f"job {row.raw_id}: {error}")
-            continue
-        listing.add(job)
-        is_plain_waiting = row.state == "PENDING" and row.job_id == row.raw_id
-        if is_plain_waiting and len(listing.records) > _FOLD_AFTER:
-            alike.add_last(row, cells[_OWN_CELLS:])
-    if known is not None:
-        known.clear()
-        known.update(seen)
-    return listing.checked()
+    return listing
 
 
-def _fingerprint(row: Row, cells: list[str]) -> int:
-    """Of all that `_job` reads, but the time used. A waiting job's start is only a forecast."""
-    times = None if row.state == "PENDING" else (row.started, row.ended)
-    return hash((_steady_cells(cells), row.priority == "0", times))
+class _KnownRows:
+    """Lists a row without parsing it, if it was there last time or is like another that waits."""
 
+    def __init__(self, separator: str, reading: Reading[Job]) -> None:
+        self._separator, self._reading = separator, reading
+        self._waiting_mark = f"{separator}PENDING{separator}"
+        self._models: dict[tuple[bool, str], Job] = {}  # of late, by what alike jobs share
 
-def _aged(job: Job, row: Row) -> Job:
-    """A copy where it differs, since the earlier listing is still being served."""
-    return job if job.state == "pending" else replace(job, elapsed=_elapsed(row))
+    def add(self, job: Job, cells: list[str]) -> None:
+        raw_id, job_id, priority, eligible, submitted, _, _, name = cells[:_OWN_CELLS]
+        if cells[_STATE] == "PENDING" and job_id == raw_id and not job.elsewhere:
+            likeness = priority == "0", _BETWEEN.join(cells[_OWN_CELLS:])
+            self._reading.add_waiting(hash((raw_id, eligible, submitted, name, likeness)), job)
+            if len(self._models) == _MOST_MODELS:
+                self._models.clear()
+            self._models[likeness] = job
+        else:
+            self._reading.listing.add(job)
+            self._reading.seen[self._key_and_elapsed(self._separator.join(cells))[0]] = job
 
-
-class _AlikeJobs:
-    """Counts a waiting job with the first one like it, which keeps the earliest eligible time."""
-
-    def __init__(self, separator: str, jobs: list[Job]) -> None:
-        self._separator = separator
-        self._jobs = jobs
-        self._first_place: dict[int, int] = {}
-
-    def add_last(self, row: Row, shared: list[str]) -> None:
-        likeness = _likeness(row.priority, row.eligible, self._separator.join(shared))
-        self._first_place[likeness] = len(self._jobs) - 1
-
-    def count(self, text: str) -> bool:
-        """False if this row is like none before it. Splitting all of it would double the time."""
-        cells = text.split(self._separator, _OWN_CELLS) if self._first_place else []
-        if len(cells) <= _OWN_CELLS:
+    def take(self, text: str) -> bool:
+        """False if it has to be parsed. Even splitting all of it would double the time."""
+        try:
+            return (self._waiting_mark in text and self._take_waiting(text)) or self._renew(text)
+        except (ValueError, IndexError):  # a bad value, or a part of a row
             return False
-        raw_id, job_id, priority, eligible, _, _, _, _, shared = cells
-        place = self._first_place.get(_likeness(priority, eligible, shared))
-        if place is None or job_id != raw_id:
+
+    def _take_waiting(self, text: str) -> bool:
+        cells = text.split(self._separator, _OWN_CELLS)
+        raw_id, job_id, priority, eligible, submitted, _, _, name, shared = cells
+        if job_id != raw_id:
             return False
-        if (first := self._jobs[place]).count == 1:  # other listings may hold this record too
-            first = self._jobs[place] = replace(first)
-        first.count += 1
-        if first.eligible is not None and (since := int(eligible)) < first.eligible:
-            first.eligible = since
-        return True
+        likeness = priority == "0", shared.replace(self._separator, _BETWEEN)
+        if self._reading.relist(key := hash((raw_id, eligible, submitted, name, likeness))):
+            return True
+        if model := self._models.get(likeness):
+            job = replace(model)  # a copy and assignments take half as long as keywords
+            job.id, job.raw_id, job.name, job.eligible = raw_id, raw_id, name, None
+            job.submitted = parse_time(submitted)
+            _add_eligible(job, priority, eligible)
+            self._reading.add_waiting(key, job)
+        return model is not None
 
+    def _renew(self, text: str) -> bool:
+        key, elapsed = self._key_and_elapsed(text)
+        if job := self._reading.before.get(key):
+            if job.state != "pending":  # a copy, since the earlier listing is still being served
+                job = replace(job)
+                job.elapsed = _elapsed(elapsed)
+            self._reading.listing.add(job)
+            self._reading.seen[key] = job
+        return job is not None
 
-def _likeness(priority: str, eligible: str, shared: str) -> int:
-    """The text itself would take more memory than the job; 64 bits tell a million jobs apart."""
-    return hash((priority == "0", eligible.isdecimal(), shared))
+    def _key_and_elapsed(self, text: str) -> tuple[int, str]:
+        """The key is of all that `_job` reads, but the time used."""
+        cells = text.split(self._separator, _ELAPSED + 1)
+        elapsed, cells[_ELAPSED] = cells[_ELAPSED], ""
+        cells[-1] = cells[-1].replace(self._separator, _BETWEEN)
+        if cells[_PRIORITY] != "0":
+            cells[_PRIORITY] = "1"
+        if cells[_STATE] == "PENDING":  # its start is only a forecast
+            cells[_STARTED] = cells[_ENDED] = ""
+        return hash(tuple(cells)), elapsed
 
 
 def split_mixed_arrays(jobs: list[Job], tasks_of: Callable[[str], list[Job]]) -> list[Job]:
@@ -188,11 +211,12 @@ def _job(row: Row) -> Job:
         state=values.ACTIVE_STATES.get(row.state, "unknown"),
     )
     # Assigning is quicker than passing this many keywords, and there may be a million jobs.
-    job.name, job.qos, job.reservation = row.name, parse_name(row.qos), parse_name(row.reservation)
+    job.name, job.qos, job.reservation = row.name, _first(row.qos), _first(row.reservation)
     job.cpus, job.memory, job.nodes, job.gpus = held.cpus, held.memory, held.nodes, held.gpus
     job.billing, job.shares_gpu = held.billing, held.shares_gpu
     job.submitted, job.time_limit = parse_time(row.submitted), parse_limit(row.limit)
-    job.licenses = parse_licenses(row.licenses)
+    job.licenses, job.other_licenses = parse_licenses(row.licenses), other_licenses(row.licenses)
+    job.elsewhere = _elsewhere(row)
     job.interactive = row.is_batch == "0"
     if row.job_id != row.raw_id:
         job.id, job.array_id = row.job_id, values.array_id(row.job_id)
@@ -209,20 +233,42 @@ def _job(row: Row) -> Job:
     return job
 
 
+@lru_cache(maxsize=4096)
+def _first(names: str) -> str:
+    """A waiting job may name several QOS or reservations, as it may partitions."""
+    return parse_name(names.partition(",")[0])
+
+
+def _elsewhere(row: Row) -> str:
+    """A federation's job belongs to its origin while it waits, and then to where it runs."""
+    if row.origin in _NO_CLUSTER:
+        return ""
+    if row.state == "REVOKED":
+        return row.siblings.partition(",")[0]
+    is_copy = row.origin != row.cluster and values.ACTIVE_STATES.get(row.state) == "pending"
+    return row.origin if is_copy else ""
+
+
 def _add_wait(job: Job, row: Row) -> None:
     job.elapsed = 0
     job.reason, job.reason_text = parse_reason(row.reason), intern(row.reason)
-    if row.priority == "0":  # every kind of hold; some keep their eligible time
-        if job.reason in ("Other", "None"):
-            job.reason = values.HOLD_OF_STATE.get(row.state, "JobHeldAdmin")
-    elif job.reason not in values.NOT_ELIGIBLE:
-        job.eligible = job.submitted if row.eligible == row.submitted else parse_time(row.eligible)
+    if row.priority == "0" and job.reason in ("Other", "None"):
+        job.reason = values.HOLD_OF_STATE.get(row.state, "JobHeldAdmin")
+    _add_eligible(job, row.priority, row.eligible)
+
+
+def _add_eligible(job: Job, priority: str, eligible: str) -> None:
+    # Every kind of hold has priority 0; some keep their eligible time.
+    if priority != "0" and job.reason not in values.NOT_ELIGIBLE:
+        job.eligible = parse_time(eligible)
 
 
 def _add_run(job: Job, row: Row) -> None:
     job.eligible, job.started = parse_time(row.eligible), parse_time(row.started)
-    job.elapsed = _elapsed(row)
+    job.elapsed = _elapsed(row.elapsed)
     job.booting = row.state == "CONFIGURING"
+    if row.state == "SUSPENDED":  # it keeps its memory and GPUs
+        job.released = ("cpus",)
     job.admin_comment = "" if row.comment == "(null)" else intern(row.comment)
     job.hosts = parse_hosts(row.hosts)
     if row.tasks.isdecimal() and (tasks := int(row.tasks)):
@@ -232,5 +278,5 @@ def _add_run(job: Job, row: Row) -> None:
         job.state, job.ended = values.FINAL_STATES[row.state], parse_time(row.ended)
 
 
-def _elapsed(row: Row) -> int | None:
-    return None if row.elapsed in values.NO_VALUE else int(parse_clock(row.elapsed))
+def _elapsed(text: str) -> int | None:
+    return None if text in values.NO_VALUE else int(parse_clock(text))

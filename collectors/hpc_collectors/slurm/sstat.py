@@ -75,7 +75,7 @@ def combine(job: Job, elapsed: int, live: list[LiveStep], recorded: list[Step]) 
                 memory_used=step.peak(job.memory),
                 tasks=step.tasks,
             )
-    steps.update((step.name, step) for step in recorded if step.ended)
+    steps |= {s.name: s for s in recorded if s.ended and not (s.is_cut and s.name in steps)}
     # The extern step holds only adopted ssh sessions, and often has no sample.
     if not steps.keys() - {"extern"} or begun.keys() - steps.keys():
         return None

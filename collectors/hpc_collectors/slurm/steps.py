@@ -12,6 +12,8 @@ class Step(NamedTuple):
     cpu_used: float | None  # None if it left no figures
     memory_used: int | None  # its peak
     tasks: int  # that it began with
+    is_cut: bool = False  # by a resize, after which older releases record nothing more of it
+    program: str = ""
 
 
 def has_gap(job_id: str, names: Iterable[str]) -> bool:

@@ -270,6 +270,44 @@ tests:
         eval_time: 61m
         exp_alerts: []
 
+  - name: a node fails three times; in b, three times more than the others
+    interval: 1m
+    input_series:
+      - {series: 'hpc_nodes{cluster="a", state="idle"}', values: 4x16}
+      - {series: 'hpc_node_recent_outages{cluster="a", node="n1"}', values: 3x16}
+      - {series: 'hpc_nodes{cluster="b", state="idle"}', values: 3x16}
+      - {series: 'hpc_node_recent_outages{cluster="b", node="n1"}', values: 1x16}
+      - {series: 'hpc_node_recent_outages{cluster="b", node="n2"}', values: 1x16}
+      - {series: 'hpc_node_recent_outages{cluster="b", node="n3"}', values: 4x16}
+    alert_rule_test:
+      - alertname: HpcNodeFailsRepeatedly
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: info, cluster: a, node: n1}
+            exp_annotations:
+              summary: "n1 of a has failed 3 times in 28 days."
+              description: "It is likely to fail again. `hpc-exporter reliability` gives the last reason, and the jobs that it killed."
+              runbook_url: docs/alerts.md#hpcnodefailsrepeatedly
+          - exp_labels: {severity: info, cluster: b, node: n3}
+            exp_annotations:
+              summary: "n3 of b has failed 4 times in 28 days."
+              description: "It is likely to fail again. `hpc-exporter reliability` gives the last reason, and the jobs that it killed."
+              runbook_url: docs/alerts.md#hpcnodefailsrepeatedly
+
+  - name: a node fails twice, and three power cuts take out all of b
+    interval: 1m
+    input_series:
+      - {series: 'hpc_nodes{cluster="a", state="idle"}', values: 4x16}
+      - {series: 'hpc_node_recent_outages{cluster="a", node="n1"}', values: 2x16}
+      - {series: 'hpc_nodes{cluster="b", state="idle"}', values: 3x16}
+      - {series: 'hpc_node_recent_outages{cluster="b", node="n1"}', values: 3x16}
+      - {series: 'hpc_node_recent_outages{cluster="b", node="n2"}', values: 3x16}
+      - {series: 'hpc_node_recent_outages{cluster="b", node="n3"}', values: 4x16}
+    alert_rule_test:
+      - alertname: HpcNodeFailsRepeatedly
+        eval_time: 16m
+        exp_alerts: []
+
   - name: planned maintenance, on Slurm and on PBS
     interval: 1m
     input_series:
@@ -358,6 +396,32 @@ tests:
               summary: "n2 of oar is down, and has been out for 1d 0h 30m 0s."
               description: "It may have been forgotten. `hpc-exporter nodes` says why it is out."
               runbook_url: docs/alerts.md#hpcnodeouttoolong
+
+  - name: a node kills jobs, while its namesake in another cluster is drained
+    interval: 1m
+    input_series:
+      - {series: 'hpc_node_suspect{cluster="a", node="n1"}', values: 1x10}
+      - {series: 'hpc_node_unavailable{cluster="b", node="n1", state="drained"}', values: 1x10}
+    alert_rule_test:
+      - alertname: HpcNodeKillsJobs
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: critical, cluster: a, node: n1}
+            exp_annotations:
+              summary: "n1 of a seems to kill jobs."
+              description: "Jobs fail there that work on other nodes, and it still takes new ones. `hpc-exporter nodes` gives the evidence, and the command that drains it."
+              runbook_url: docs/alerts.md#hpcnodekillsjobs
+
+  - name: a suspect is draining, and another was cleared meanwhile
+    interval: 1m
+    input_series:
+      - {series: 'hpc_node_suspect{cluster="a", node="n1"}', values: 1x10}
+      - {series: 'hpc_node_unavailable{cluster="a", node="n1", state="draining"}', values: _x6 1x4}
+      - {series: 'hpc_node_suspect{cluster="a", node="n2"}', values: 1x5 stale}
+    alert_rule_test:
+      - alertname: HpcNodeKillsJobs
+        eval_time: 10m
+        exp_alerts: []
 
   - name: out for an hour, still draining, back in service, and newly seen
     interval: 1m
@@ -671,6 +735,65 @@ tests:
       - alertname: HpcBudgetNearlySpent
         eval_time: 16m
         exp_alerts: []
+
+  - name: allocations run out in 10 days, in 40 days, not at all, and have run out
+    interval: 1m
+    input_series:
+      - {series: 'hpc_allocation_used_ratio{cluster="a", account="soon", resource="cpu_hours"}', values: 0.7x61}
+      - {series: 'hpc_allocation_runs_out_timestamp_seconds{cluster="a", account="soon", resource="cpu_hours"}', values: 867600x61}
+      - {series: 'hpc_allocation_used_ratio{cluster="a", account="later", resource="cpu_hours"}', values: 0.3x61}
+      - {series: 'hpc_allocation_runs_out_timestamp_seconds{cluster="a", account="later", resource="cpu_hours"}', values: 3456000x61}
+      - {series: 'hpc_allocation_used_ratio{cluster="a", account="lasts", resource="cpu_hours"}', values: 0.99x61}
+      - {series: 'hpc_allocation_used_ratio{cluster="a", account="spent", resource="cpu_hours"}', values: 1.02x61}
+      - {series: 'hpc_allocation_runs_out_timestamp_seconds{cluster="a", account="spent", resource="cpu_hours"}', values: 0+60x61}
+    alert_rule_test:
+      - alertname: HpcAllocationRunsOutEarly
+        eval_time: 61m
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster: a, account: soon, resource: cpu_hours}
+            exp_annotations:
+              summary: "The cpu_hours of soon on a run out in 10d 0h 0m 0s, before their period ends."
+              description: "That is at the pace of the last two weeks. Tell the account's leads."
+              runbook_url: docs/alerts.md#hpcallocationrunsoutearly
+      - alertname: HpcAllocationSpent
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster: a, account: spent, resource: cpu_hours}
+            exp_annotations:
+              summary: "spent on a has used 102% of its cpu_hours."
+              description: "The exporter stops no job. Raise the allocation, or limit the account."
+              runbook_url: docs/alerts.md#hpcallocationspent
+      - {alertname: HpcAllocationRunsOutEarly, eval_time: 30m, exp_alerts: []}
+      - {alertname: HpcAllocationSpent, eval_time: 10m, exp_alerts: []}
+
+  - name: an allocation runs out in 40 days, and its use is known
+    interval: 1m
+    input_series:
+      - {series: 'hpc_allocation_elapsed_ratio{cluster="a", account="bio", resource="cpu_hours"}', values: 0.5x365}
+      - {series: 'hpc_allocation_used_ratio{cluster="a", account="bio", resource="cpu_hours"}', values: 0.99x365}
+      - {series: 'hpc_allocation_runs_out_timestamp_seconds{cluster="a", account="bio", resource="cpu_hours"}', values: 3456000x365}
+    alert_rule_test:
+      - {alertname: HpcAllocationRunsOutEarly, eval_time: 61m, exp_alerts: []}
+      - {alertname: HpcAllocationSpent, eval_time: 16m, exp_alerts: []}
+      - {alertname: HpcAllocationUseUnknown, eval_time: 365m, exp_alerts: []}
+
+  - name: the use of two of three allocations stays unknown
+    interval: 5m
+    input_series:
+      - {series: 'hpc_allocation_elapsed_ratio{cluster="a", account="bio", resource="cpu_hours"}', values: 0.5x74}
+      - {series: 'hpc_allocation_used_ratio{cluster="a", account="bio", resource="cpu_hours"}', values: 0.5x74}
+      - {series: 'hpc_allocation_elapsed_ratio{cluster="a", account="chem", resource="cpu_hours"}', values: 0.5x74}
+      - {series: 'hpc_allocation_elapsed_ratio{cluster="a", account="ml", resource="cpu_hours"}', values: 0.5x74}
+    alert_rule_test:
+      - {alertname: HpcAllocationUseUnknown, eval_time: 5h, exp_alerts: []}
+      - alertname: HpcAllocationUseUnknown
+        eval_time: 365m
+        exp_alerts:
+          - exp_labels: {severity: info, cluster: a}
+            exp_annotations:
+              summary: "The use of 2 allocations on a is unknown."
+              description: "The ledger lacks runs of their periods, so no alert warns when they run out."
+              runbook_url: docs/alerts.md#hpcallocationuseunknown
 
   - name: jobs wait for a licence that is used up
     interval: 1m

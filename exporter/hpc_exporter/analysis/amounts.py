@@ -2,11 +2,21 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
+from functools import partial
 from operator import attrgetter
 from typing import NamedTuple, TypeVar
 
 from hpc_collectors.records import Job
-from hpc_exporter.analysis.efficiency import Use, cpu_measured, gpu_count, known_gpu_use, unit_rates
+from hpc_exporter.analysis.efficiency import (
+    Use,
+    cpu_measured,
+    gpu_count,
+    known_gpu_use,
+    mean_over_pieces,
+    memory_measured,
+    unit_rates,
+)
+from hpc_exporter.analysis.energy import estimated_watts, own_joules
 from hpc_exporter.config.waste import Queue
 
 Sum = TypeVar("Sum", bound="Amounts")
@@ -46,6 +56,12 @@ class Amounts:
     measured_bytes: float = 0
     peak_byte_seconds: float = 0
     measured_byte_seconds: float = 0
+    memory_held: float = 0  # byte-seconds
+    # The nodes' own draw, without the building's.
+    with_energy: int = 0
+    measured_joules: float = 0
+    estimated_joules: float = 0
+    cpu_without_energy: float = 0  # held by the runs whose energy is unknown
 
     @classmethod
     def of(cls, jobs: Iterable[Job], queues: Mapping[str, Queue]) -> "Amounts":
@@ -59,15 +75,30 @@ class Amounts:
 
         This runs a million times for a report, so it makes as few calls as it can.
         """
-        elapsed, peak, memory = job.elapsed, job.memory_used, job.memory
+        elapsed, peak = job.elapsed, job.memory_used
+        memory = job.memory
+        memory_held: float | None = memory
         seconds = (elapsed or 0) * share
+        cpus: float | None = job.cpus
+        gpus: float = gpu_count(job) if job.gpus else 0
+        rate, for_cpus = unit_rates(job, queues)
+        rate_at_limit = rate or 0
+        if job.pieces:
+            memory, mean = memory_measured(job), partial(mean_over_pieces, job, elapsed or 0)
+            cpus, gpus = mean(lambda piece: piece.cpus), mean(gpu_count)
+            memory_held = mean(lambda piece: piece.memory)
+            rate = mean(lambda piece: unit_rates(piece, queues)[0])
+            for_cpus = mean(lambda piece: unit_rates(piece, queues)[1])
+            rate_at_limit = mean_over_pieces(
+                job, job.time_limit or 0, lambda piece: unit_rates(piece, queues)[0]
+            )
         if peak is not None and memory:
             self.peak_bytes += peak
             self.measured_bytes += memory
             self.peak_byte_seconds += peak * seconds
             self.measured_byte_seconds += memory * seconds
         if job.gpus:
-            self.gpu_held += gpu_count(job) * seconds
+            self.gpu_held += gpus * seconds
             if gpu := known_gpu_use(job):
                 self.gpu_used += gpu.used * share
                 self.gpu_measured += gpu.held * share
@@ -79,10 +110,19 @@ class Amounts:
             self.cpu_measured += measured * share
         if elapsed is None:
             return
-        if job.cpus is not None:
+        if cpus is not None:
             self.sized += 1
-            self.cpu_held += job.cpus * seconds
-        rate, for_cpus = unit_rates(job, queues)
+            self.cpu_held += cpus * seconds
+        if memory_held:
+            self.memory_held += memory_held * seconds
+        if job.whole_nodes and (joules := own_joules(job)):
+            self.with_energy += 1
+            self.measured_joules += joules * share
+        elif queues and (watts := estimated_watts(job, queues, cpus, gpus)) is not None:
+            self.with_energy += 1
+            self.estimated_joules += watts * seconds
+        elif cpus:
+            self.cpu_without_energy += cpus * seconds
         if rate is None:
             return
         self.billed += 1
@@ -94,7 +134,7 @@ class Amounts:
             self.wasted_units += for_cpus * seconds / 3600 * idle
         if job.ended is None and job.time_limit is not None:
             self.limited += 1
-            self.units_at_limit += rate * job.time_limit / 3600
+            self.units_at_limit += rate_at_limit * job.time_limit / 3600
             if measured:
                 self.judged_and_limited += 1
                 self.wasted_units_at_limit += for_cpus * job.time_limit / 3600 * idle
@@ -130,6 +170,15 @@ class Amounts:
     @property
     def idle_gpu_hours(self) -> float | None:
         return max(0, self.gpu_measured - self.gpu_used) / 3600 if self.gpu_measured else None
+
+    @property
+    def memory_gib_hours(self) -> float | None:
+        is_known = self.memory_held or not self.cpu_held
+        return self.memory_held / (3600 << 30) if is_known else None
+
+    @property
+    def joules(self) -> float | None:
+        return self.measured_joules + self.estimated_joules if self.with_energy else None
 
     @property
     def service_units(self) -> float | None:

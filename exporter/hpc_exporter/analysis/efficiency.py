@@ -1,6 +1,6 @@
 """How much of what a job holds it uses, and what that comes to in service units."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from hpc_collectors.records import Job
@@ -39,13 +39,35 @@ def is_gpu_job(job: Job) -> bool:
     return bool(job.gpus) or job.shares_gpu
 
 
+def mean_over_pieces(job: Job, seconds: float, measure: Callable[[Job], float | None]) -> float:
+    """What a job held on average in its first `seconds`, however it was resized in them."""
+    pieces = [piece for piece in job.pieces if (piece.started or 0) >= (job.started or 0)]
+    if len(pieces) < 2 or not seconds:
+        return measure(job) or 0
+    total, left = 0.0, seconds
+    for piece in pieces:
+        part = left if piece is pieces[-1] else min(left, piece.elapsed or 0)
+        total, left = total + (measure(piece) or 0) * part, left - part
+    return total / seconds
+
+
+def seconds_at_its_size(job: Job) -> float:
+    """For how long its `cpus` would have had to be held to give the CPU seconds of its sample."""
+    seconds = elapsed_at_sample(job) or 0
+    if job.pieces and job.cpus:
+        return seconds * mean_over_pieces(job, seconds, lambda piece: piece.cpus) / job.cpus
+    return seconds
+
+
 def cpu_use(job: Job) -> Use | None:
     return Use(job.cpu_used or 0.0, held) if (held := cpu_measured(job)) else None
 
 
 def cpu_measured(job: Job) -> float:
     """The CPU seconds against which its use is judged; 0 if that is unknown."""
-    elapsed = job.elapsed if job.sampled_at is None else job.sampled_at
+    elapsed: float | None = job.elapsed if job.sampled_at is None else job.sampled_at
+    if job.pieces:
+        elapsed = seconds_at_its_size(job)
     if job.cpu_used is None or not elapsed or not job.cpus:
         return 0
     if job.usable_cpus:
@@ -55,8 +77,8 @@ def cpu_measured(job: Job) -> float:
 
 
 def busy_cpus(job: Job) -> float | None:
-    """How many CPUs it has kept busy on average."""
-    elapsed = elapsed_at_sample(job)
+    """How many of its `cpus` it has kept busy on average."""
+    elapsed = seconds_at_its_size(job)
     return job.cpu_used / elapsed if job.cpu_used is not None and elapsed else None
 
 
@@ -89,10 +111,15 @@ def known_gpu_use(job: Job) -> Use | None:
     return None
 
 
+def memory_measured(job: Job) -> int | None:
+    """The memory against which its peak is judged, which may have come before a resize."""
+    return (job.pieces[0].memory if job.pieces else None) or job.memory
+
+
 def memory_use(job: Job) -> Use | None:
-    if job.memory_used is None or not job.memory:
+    if job.memory_used is None or not (memory := memory_measured(job)):
         return None
-    return Use(job.memory_used, job.memory)
+    return Use(job.memory_used, memory)
 
 
 def time_use(job: Job) -> Use | None:
@@ -123,13 +150,13 @@ def unit_rates(job: Job, queues: Mapping[str, Queue]) -> tuple[float | None, flo
     It is charged by its queue's entry in the config, else as the scheduler bills it.
     """
     cpus = job.cpus
-    if (queue := queues.get(job.queue)) is None:
+    if (queue := queues.get(job.queue)) is None or queue.has_only_watts:
         return cpus if job.billing is None else job.billing, cpus or 0
     if cpus is None:
         return None, 0
     by_memory = (job.memory or 0) / queue.memory_per_cpu if queue.memory_per_cpu else 0
-    for_cpus = queue.rate * max(cpus, by_memory)
-    return for_cpus + queue.gpu_rate * gpu_count(job), for_cpus
+    for_cpus = (1 if queue.rate is None else queue.rate) * max(cpus, by_memory)
+    return for_cpus + (queue.gpu_rate or 0) * gpu_count(job), for_cpus
 
 
 def size(job: Job, queues: Mapping[str, Queue] = _NO_QUEUES) -> tuple[float, int, int, int]:

@@ -9,6 +9,7 @@ from hpc_collectors.records import Job, Usage
 from hpc_exporter.analysis.efficiency import elapsed_at_sample, gpu_count
 
 _WATCHED_ENOUGH = 0.75  # of a run, for the mean of that part to stand for all of it
+_FIRST_SCRAPE_SECONDS = 60  # so long a run may go unseen at its start, which is no gap
 _FEWEST_POLLS = 3
 _POLLS_BRIDGED = 3  # a restart or a failed poll leaves no gap
 _BY_CHANCE = 0.01  # how seldom a job that works in bursts may be caught idle at every poll
@@ -45,6 +46,8 @@ class GpuTally(Struct, gc=False):
         """The share of the GPUs that was busy over a stretch; what is counted already stays."""
         if end <= self.until:
             return
+        if not self.seconds and start <= self.until + _FIRST_SCRAPE_SECONDS:
+            start = self.until
         if busy or start > self.until:
             self.idle_since = None
         start, self.until = max(start, self.until), end

@@ -1,13 +1,17 @@
 """The efficiency of finished jobs: of each job or array, of all together, and by name."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 from hpc_collectors.records import Job
 from hpc_exporter.analysis.amounts import Amounts
+from hpc_exporter.analysis.ceilings import Ceilings
 from hpc_exporter.analysis.efficiency import Use, time_use
-from hpc_exporter.analysis.suggestion import Needs, Suggestion
+from hpc_exporter.analysis.endings import reason_of
+from hpc_exporter.analysis.needs import Program, program_of
+from hpc_exporter.analysis.pieces import whole_runs
+from hpc_exporter.analysis.suggestion import PastRuns, Suggestion
 from hpc_exporter.config.waste import Queue
 
 
@@ -32,6 +36,7 @@ class Line:
 
     job: Job  # the run that took longest
     state: str  # `mixed` if the tasks differ
+    reason: str  # likewise
     sums: Sums
 
     @property
@@ -40,33 +45,41 @@ class Line:
 
 
 class JobEfficiency:
-    """Takes one cluster's runs one at a time."""
+    """Takes one cluster's runs one at a time. Those that are not shown still bear on advice."""
 
-    def __init__(self, queues: Mapping[str, Queue]) -> None:
+    def __init__(
+        self, queues: Mapping[str, Queue], is_shown: Callable[[Job], bool], *, tasks: bool = False
+    ) -> None:
         self.total = Sums()
         self.never_started = 0
-        self._queues = queues
+        self._queues, self._is_shown, self._tasks = queues, is_shown, tasks
         self._lines: dict[object, Line] = {}
-        self._needs: dict[tuple[str, str], Needs] = defaultdict(Needs)
+        self._programs: dict[Program, PastRuns] = defaultdict(PastRuns)
+        self._shown: set[Program] = set()
 
     def add_all(self, jobs: Iterable[Job]) -> None:
-        for job in jobs:
-            self.add(job)
+        for job in whole_runs(jobs):
+            self._add(job)
 
-    def add(self, job: Job) -> None:
+    def _add(self, job: Job) -> None:
         if job.started is None:
-            self.never_started += job.count
+            self.never_started += job.count * (self._is_shown(job) and job.state != "requeued")
             return
-        key = (job.user, job.name, job.array_id) if job.array_id else job.run
-        line = self._lines.setdefault(key, Line(job, job.state, Sums()))
+        self._programs[program := program_of(job)].add(job)
+        if not self._is_shown(job):
+            return
+        self._shown.add(program)
+        key = (job.user, job.name, job.array_id) if job.array_id and not self._tasks else job.run
+        reason = reason_of(job) if job.ended is not None else ""
+        line = self._lines.setdefault(key, Line(job, job.state, reason, Sums()))
+        if reason != line.reason:
+            line.reason = "mixed"
         if job.state != line.state:
             line.state = "mixed"
         if (job.elapsed or 0) > (line.job.elapsed or 0):
             line.job = job
         line.sums.count(job, self._queues)
         self.total.count(job, self._queues)
-        # Jobs without a name have nothing in common, unless they are one array.
-        self._needs[job.user, job.name or job.array_id or job.id].add(job)
 
     def lines(self, top: int | None = None) -> list[Line]:
         """In the order of their start; or the `top` that wasted most, the worst first."""
@@ -74,9 +87,15 @@ class JobEfficiency:
             return sorted(self._lines.values(), key=_waste, reverse=True)[:top]
         return sorted(self._lines.values(), key=lambda line: (line.job.started, line.job.id))
 
-    def suggestions(self) -> list[Suggestion]:
-        """Those that matter most first."""
-        found = filter(None, (needs.suggestion() for needs in self._needs.values()))
+    def suggestions(self, ceilings: Ceilings, other_runs: Iterable[Job] = ()) -> list[Suggestion]:
+        """Those that matter most first. `other_runs` can only raise them."""
+        shown = {
+            program: past for program, past in self._programs.items() if program in self._shown
+        }
+        for job in other_runs:
+            if past := shown.get(program_of(job)):
+                past.note(job)
+        found = filter(None, (past.suggestion(ceilings) for past in shown.values()))
         return sorted(found, key=_benefit, reverse=True)
 
 

@@ -1,9 +1,10 @@
 """What nodes have to offer to jobs."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from hpc_collectors.node_parts import share_of
 from hpc_collectors.records import Capacity, Job, Node
 
 _IN_SERVICE = ("idle", "mixed", "allocated")
@@ -30,16 +31,22 @@ def sizes_of_hosts(job: Job, nodes: Mapping[str, Node]) -> list[NodeSize]:
     return sizes if len(sizes) == len(job.hosts) and all(size.cpus for size in sizes) else []
 
 
+def shares_by_queue(nodes: Iterable[Node]) -> dict[str, list[Node]]:
+    """Each queue's nodes, as far as they serve it."""
+    shares = defaultdict(list)
+    for node in nodes:
+        for queue in node.queues:
+            shares[queue].append(share_of(node, (queue,)))
+    return shares
+
+
 def memory_per_cpu(nodes: Iterable[Node]) -> dict[str, float]:
     """The memory of each queue's nodes over their CPUs."""
-    memory: Counter[str] = Counter()
-    cpus: Counter[str] = Counter()
-    for node in nodes:
-        if node.memory and (size := node_size(node)).cpus:
-            for queue in node.queues:
-                memory[queue] += size.memory
-                cpus[queue] += size.cpus
-    return {queue: memory[queue] / cpus[queue] for queue in cpus}
+    per_cpu = {}
+    for queue, shares in shares_by_queue(node for node in nodes if node.memory).items():
+        if sizes := [size for size in map(node_size, shares) if size.cpus]:
+            per_cpu[queue] = sum(size.memory for size in sizes) / sum(size.cpus for size in sizes)
+    return per_cpu
 
 
 def _offered(capacity: Capacity | None) -> int:

@@ -3,16 +3,11 @@
 import re
 from collections.abc import Callable, Hashable, Iterable
 
+from hpc_collectors.node_parts import in_trouble as in_trouble
 from hpc_collectors.records import Node
 
-_TROUBLE = ("down", "drained", "draining", "unknown")
-# The last number before any domain.
-_NUMBERED = re.compile(r"(?P<prefix>[^.]*?)(?P<number>[0-9]{1,18})(?P<suffix>[^0-9.]*(?:\..*)?)")
-
-
-def in_trouble(node: Node) -> bool:
-    """Out of service by a fault or an administrator's hand, and not by a plan or to save power."""
-    return node.state in _TROUBLE
+# The last number before any domain. A vnode's `n1[0]` stays as it is.
+_NUMBERED = re.compile(r"(?P<prefix>[^.\[]*?)(?P<number>[0-9]{1,18})(?P<suffix>[^0-9.]*(?:\..*)?)")
 
 
 def grouped(nodes: Iterable[Node], likeness: Callable[[Node], Hashable]) -> list[list[Node]]:

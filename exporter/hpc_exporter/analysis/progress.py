@@ -14,6 +14,7 @@ from hpc_exporter.analysis.efficiency import (
     elapsed_at_sample,
     gpu_count,
     known_gpu_use,
+    seconds_at_its_size,
     time_use,
 )
 from hpc_exporter.config.waste import Queue
@@ -32,6 +33,7 @@ class Progress(NamedTuple):
     busy_cpus: Use | None  # the same, as CPUs busy on average of CPUs held
     memory: Use | None
     memory_used: int | None  # known even where nothing was requested
+    earlier_runs: Mapping[str, int]  # by how they ended: of what was requeued, or runs by scrontab
     service_units: float | None
     wasted_service_units: float | None
     gpu: Use | None = None  # as GPUs busy on average of GPUs held
@@ -60,7 +62,7 @@ def progress(runs: Sequence[Job], queues: Mapping[str, Queue]) -> Progress:
     amounts = Amounts.of(jobs, queues)
     cpu, gpu = amounts.cpu, amounts.gpu
     measured_cpus = sum(
-        use.held / (elapsed_at_sample(job) or 1) for job in jobs if (use := cpu_use(job))
+        use.held / seconds_at_its_size(job) for job in jobs if (use := cpu_use(job))
     )
     measured_gpus = sum(gpu_count(job) for job in jobs if known_gpu_use(job))
     peaks = [job.memory_used for job in jobs if job.memory_used is not None]
@@ -75,6 +77,7 @@ def progress(runs: Sequence[Job], queues: Mapping[str, Queue]) -> Progress:
         busy_cpus=Use(cpu.ratio * measured_cpus, measured_cpus) if cpu else None,
         memory=_memory(amounts, has_ended=not active),
         memory_used=sum(peaks) if peaks else None,
+        earlier_runs=Counter(run.state for run in runs) - Counter(job.state for job in jobs),
         service_units=whole.service_units,
         wasted_service_units=whole.wasted_service_units,
         gpu=Use(gpu.ratio * measured_gpus, measured_gpus) if gpu else None,

@@ -7,6 +7,11 @@ from msgspec.structs import replace
 from hpc_collectors.records import WAITING_STATES, Job
 
 
+def is_under_way(job: Job) -> bool:
+    """Not while its nodes still boot, since its start will then be set anew."""
+    return job.started is not None and job.state not in WAITING_STATES and not job.booting
+
+
 def with_unfinished(finished: Iterable[Job], listed: Iterable[Job]) -> Iterator[Job]:
     """The finished runs, as a stream, and then what they leave of the listed jobs.
 
@@ -27,10 +32,7 @@ def left_of(job: Job, run: Job) -> Job | None:
     """What of a listed job goes on, given a finished run with the same `raw_id`."""
     since = None if job.state in WAITING_STATES else job.started
     if since is None or run.started is None or run.ended is None:
-        if run.submitted != job.submitted or run.state == "requeued":
-            return job
-        is_first_of_alike = job.count > 1 and job.id == job.raw_id
-        return replace(job, count=job.count - 1) if is_first_of_alike else None
+        return job if run.submitted != job.submitted or run.state == "requeued" else None
     if run.started < since and run.ended <= since:  # an earlier run of a requeued job
         return job
     # Slurm ends a record when a job is resized, while the job goes on.

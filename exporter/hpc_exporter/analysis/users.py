@@ -19,7 +19,7 @@ class QueueUse(Struct):
     gpus: int = 0
     karma: float | None = None
     fairshare: float | None = None
-    held_resources: int = 0  # these two leave waiting jobs out
+    held_resources: int = 0  # these two leave out waiting jobs, and what suspended ones released
     held_gpus: int = 0
 
 
@@ -52,8 +52,8 @@ def use_by_user(jobs: Iterable[Job], shares: Iterable[Share]) -> dict[str, UserU
         queue.resources += resources * job.count
         queue.gpus += gpu_count(job) * job.count
         if job.state not in WAITING_STATES:
-            queue.held_resources += resources * job.count
-            queue.held_gpus += gpu_count(job) * job.count
+            queue.held_resources += 0 if "cpus" in job.released else resources * job.count
+            queue.held_gpus += 0 if "gpus" in job.released else gpu_count(job) * job.count
         queue.karma = _highest(queue.karma, job.karma)
         queue.fairshare = _highest(queue.fairshare, factors.get((job.user, job.account)))
     return users

@@ -18,6 +18,7 @@ from typing import NamedTuple
 from hpc_collectors.errors import CannotStart, CollectionError, TimedOut, TooMuch, Unreadable
 from hpc_collectors.records import Advice, Listing
 from hpc_exporter.cli import serve
+from hpc_exporter.cli.check_access import access_advice
 from hpc_exporter.cli.check_gpus import gpu_sources
 from hpc_exporter.cli.report import add_cluster_and_json
 from hpc_exporter.cli.session import Session, collect_once
@@ -71,7 +72,9 @@ def run(args: argparse.Namespace) -> int:
     items += (Item(None, "config", "warning", doubt) for doubt in session.config.doubts)
     items.append(_state(session.ledger))
     try:
-        is_open = Guard(args.web_config_file).admits_anyone
+        guard = Guard(args.web_config_file)
+        is_open = guard.admits_anyone
+        items += (Item(None, "access", "warning", *a) for a in access_advice(session.config, guard))
     except ConfigError as error:
         fix = "mend it, or --web.config.file; the daemon's user must be able to read it"
         items.append(Item(None, "web config", "failed", str(error), fix))

@@ -2,6 +2,7 @@
 
 import argparse
 import errno
+import os
 import signal
 import sys
 from collections.abc import Collection, Sequence
@@ -16,7 +17,7 @@ from hpc_collectors.errors import CollectionError, NotApplicable
 from hpc_exporter import __version__
 from hpc_exporter.cli import streams
 from hpc_exporter.config.strict_yaml import ConfigError
-from hpc_exporter.reports.catalog import REPORTS
+from hpc_exporter.reports.catalog import REPORTS, SERVED
 
 # Each is a module here, with add_arguments() and run(); its docstring is its help. A report needs
 # such a module only to do more than print, and its help is that of its module under reports/.
@@ -85,8 +86,20 @@ def _run(argv: Sequence[str]) -> int:
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, lambda number, _: sys.exit(128 + number))
+    if url := _server(args):
+        from hpc_exporter.cli import remote
+
+        return remote.run(url, args)
     code: int = args.run(args)
     return code
+
+
+def _server(args: argparse.Namespace) -> str:
+    """The daemon that is to answer, if any."""
+    if args.command not in SERVED or getattr(args, "send", False):
+        return ""
+    usual = "" if args.demo else os.environ.get("HPC_EXPORTER_SERVER", "")
+    return str(getattr(args, "server", usual)).strip()
 
 
 def make_parser(wanted: Collection[str]) -> argparse.ArgumentParser:
@@ -95,11 +108,14 @@ def make_parser(wanted: Collection[str]) -> argparse.ArgumentParser:
     parser = _Parser("hpc-exporter", description=_DESCRIPTION, epilog=_EPILOG, formatter_class=raw)
     parser.add_argument("--version", action="version", version=f"hpc-exporter {__version__}")
     commands = parser.add_subparsers(dest="command", title="commands", metavar="COMMAND")
+    _add_server(parser)
     _add_common_options(parser)
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, formatter_class=raw, allow_abbrev=False)
         if name in wanted:  # the others' imports would cost the daemon memory
             _add_command(name, command)
+        if name in REPORTS:
+            _add_server(command, is_used=name in SERVED)
         _add_common_options(command)
     return parser
 
@@ -116,6 +132,13 @@ def _add_command(name: str, parser: argparse.ArgumentParser) -> None:
 
         parser.set_defaults(run=partial(report.run, described.REPORT))
         report.add_arguments(described.REPORT, parser)
+
+
+def _add_server(parser: argparse.ArgumentParser, *, is_used: bool = True) -> None:
+    """Every report takes it, so that an alias can give it to all."""
+    text = "have this daemon answer a report (default: $HPC_EXPORTER_SERVER); '' for none"
+    hidden = argparse.SUPPRESS
+    parser.add_argument("--server", metavar="URL", default=hidden, help=text if is_used else hidden)
 
 
 def _add_common_options(parser: argparse.ArgumentParser) -> None:

@@ -14,12 +14,12 @@ from hpc_collectors.errors import CollectionError
 from hpc_collectors.records import WAITING_STATES
 from hpc_exporter.cli import streams
 from hpc_exporter.cli.session import Session
-from hpc_exporter.render.data import print_csv, print_json
 from hpc_exporter.render.terminal import print_layout
 from hpc_exporter.render.text import printable
-from hpc_exporter.reports.query import DaysQuery
-from hpc_exporter.reports.report import D, Q, Report
+from hpc_exporter.reports.query import RangeQuery
+from hpc_exporter.reports.report import D, Q, Report, lacks_of, missing_in, notes_on
 from hpc_exporter.view.clusters import NotFound
+from hpc_exporter.view.missing import Missing
 from hpc_exporter.view.snapshot import records
 from hpc_exporter.view.view import View
 
@@ -72,7 +72,7 @@ def run(report: Report[Any, Any], args: argparse.Namespace) -> int:
     query = query_of(report.query, args)
     with open_views(Session(args, report.for_owners)) as views:
         show(report, documents(report, views, query), query, args)
-        return say_what_is_missing(views, query)
+        return say_what_is_missing(views, query, report.missing)
 
 
 @contextmanager
@@ -99,7 +99,7 @@ def open_views(session: Session) -> Iterator[list[View]]:
 
 def documents(report: Report[Q, D], views: Sequence[View], query: Q) -> list[D]:
     """With a bar for each cluster whose history is read, on a terminal."""
-    if not (isinstance(query, DaysQuery) and sys.stderr.isatty()):
+    if report.stream or not (isinstance(query, RangeQuery) and sys.stderr.isatty()):
         return report.documents(views, query)
     from rich.console import Console  # slow to import
     from rich.markup import escape
@@ -116,25 +116,30 @@ def documents(report: Report[Q, D], views: Sequence[View], query: Q) -> list[D]:
         return report.documents(views, query)
 
 
+def form_of(report: Report[Any, Any], args: argparse.Namespace) -> str:
+    switches = (*report.formats, *report.other_layouts)
+    return next((name for name in switches if getattr(args, name)), "text")
+
+
 def show(report: Report[Q, D], answers: Sequence[D], query: Q, args: argparse.Namespace) -> None:
-    if args.json:
-        print_json(report.as_json(answers))
-    elif args.csv:
-        print_csv(*report.as_csv(answers, query))
+    if (form := form_of(report, args)) in report.formats:
+        sys.stdout.writelines(report.as_text(answers, query, form))
     else:
-        chosen = (form for name, (_, form) in report.other_layouts.items() if getattr(args, name))
-        layout = next(chosen, report.layout)
-        for document in answers:
-            print_layout(layout(document, query))
+        print_layout(report.as_blocks(answers, query, form))
 
 
-def say_what_is_missing(views: Sequence[View], query: Q) -> int:
+def say_what_is_missing(
+    views: Sequence[View], query: Q, of: Callable[[View, Q], list[Missing]] = missing_in
+) -> int:
     """Returns the exit code."""
+    return say(*notes_on(lacks_of(views, query, of)))
+
+
+def say(notes: Sequence[str], exit_code: int) -> int:
     sys.stdout.flush()
-    lacks = [(view.name, missing) for view in views for missing in view.missing(query.selection)]
-    for cluster, missing in lacks:
-        streams.report_error(f"{cluster}: {missing.text}")
-    return int(any(missing.is_failure for _, missing in lacks))
+    for note in notes:
+        streams.report_error(note)
+    return exit_code
 
 
 def _pause(throttled: Throttled) -> None:
@@ -151,7 +156,7 @@ def _parsed(parse: Callable[[str], object], text: str) -> object:
 
 def _demo_hint(job_id: str, view: View) -> CollectionError:
     """The demo's ids change with the clock, and it has no squeue to look one up with."""
-    jobs = records(view.now.queue)
+    jobs = [job for job in records(view.now.queue) if job.count == 1]  # a range is no job's id
     job = next((job for job in reversed(jobs) if job.state in WAITING_STATES), jobs[0])
     return CollectionError(
         f"the demo has no job {job_id}; try: why {job.id} --demo --cluster {view.name}"

@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # there is nothing to reload yet
     session = Session(args)
-    daemon = Daemon(session.config, session.read_config, session.make_tools)
+    daemon = Daemon(session.config, session.read_config, session.make_tools, session.demo)
     daemon.run(args.listen, args.web_config_file)
     return 0
 

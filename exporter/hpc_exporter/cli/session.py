@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from hpc_exporter.collection.cluster import Cluster, ToolMaker, real_tools
 from hpc_exporter.collection.collected import CONFIGURABLE
 from hpc_exporter.config import load
+from hpc_exporter.config.access import Access
 from hpc_exporter.config.schema import ClusterConfig, Config
 from hpc_exporter.config.strict_yaml import ConfigError, not_one_of
 from hpc_exporter.ledger.store import Ledger
@@ -57,11 +58,8 @@ class Session:
 
     @property
     def asker(self) -> str | None:
-        """The caller's name, which is empty if their id has none. The demo knows no caller."""
-        try:
-            return None if self.demo else pwd.getpwuid(os.getuid()).pw_name
-        except KeyError:
-            return ""
+        """The demo knows no caller."""
+        return None if self.demo else caller()
 
     def clusters(self, ledger: Ledger | None = None) -> list[Cluster]:
         """All, or the one that --cluster names."""
@@ -81,9 +79,18 @@ class Session:
             self._demo_state = tempfile.mkdtemp(prefix="hpc-exporter-demo-")
             atexit.register(shutil.rmtree, self._demo_state, ignore_errors=True)
         self.make_tools = site.tool_maker(self._args.demo_jobs)
+        config = replace(config, access=config.access or Access(public=True))
         return replace(
             config, clusters=site.CLUSTERS, state_dir=self._demo_state, mail=None, graphite=None
         )
+
+
+def caller() -> str:
+    """The name of who runs the command, which is empty if their id has none."""
+    try:
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:
+        return ""
 
 
 def state_folder(args: argparse.Namespace) -> Path:

@@ -23,7 +23,7 @@ from hpc_exporter.outputs.mail_transport import MailError
 from hpc_exporter.render.layout import Block, Paragraph
 from hpc_exporter.render.terminal import print_layout
 from hpc_exporter.render.text import count_text
-from hpc_exporter.reports.waste import REPORT, Query
+from hpc_exporter.reports.waste import REPORT, Query, without_mail
 
 log = logging.getLogger(__name__)
 
@@ -62,8 +62,8 @@ def run(args: argparse.Namespace) -> int:
                 all_went = _send(mail, items, digest, session.ledger, quiet=quiet)
             elif items or digest:
                 print_layout(_preview(mail, items, digest, session.ledger))
-        elif not quiet and any(document.every_finding for document in documents):
-            print("Nothing was sent. With a `mail` section in the config, --send tells the owners.")
+        elif not quiet:
+            print_layout(without_mail(documents))
         return report.say_what_is_missing(views, query) or int(not all_went)
 
 

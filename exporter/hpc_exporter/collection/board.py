@@ -122,6 +122,8 @@ def next_health(
     if problem:
         kind = type(failure) if failure else None
         health = replace(health, errors=before.errors + 1, last_error=problem, error_type=kind)
+        now = time.time()
+        health = replace(health, first_failure=before.first_failure or now, last_failure=now)
     else:
         health = replace(health, last_success=time.time())
     if account:

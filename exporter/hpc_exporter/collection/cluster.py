@@ -14,9 +14,11 @@ from hpc_collectors.process import ProcessTools
 from hpc_collectors.registry import SCHEDULERS
 from hpc_collectors.scheduler import Scheduler
 from hpc_collectors.tools import Tools
+from hpc_exporter import limits
 from hpc_exporter.collection.board import Board
 from hpc_exporter.collection.collected import COLLECTORS, Collected, Health
 from hpc_exporter.collection.collector import Collector, Source
+from hpc_exporter.collection.explainer import Explainer
 from hpc_exporter.config.schema import ClusterConfig, Config, Timer
 from hpc_exporter.ledger.store import Ledger
 
@@ -69,6 +71,7 @@ class Cluster:
         self.collectors: dict[str, Worker] = {}
         self._make_tools = make_tools
         self._tools: list[Tools] = []
+        self.explainer = Explainer(cluster, partial(self._own_tools, limits.WHY_CALL_SECONDS))
         offered = self._offered()
         for name, collector in COLLECTORS.items():
             if not self._has(collector, offered):
@@ -87,8 +90,7 @@ class Cluster:
 
     def scheduler(self, timeout: float | None = None) -> Scheduler:
         """One for the caller's own use."""
-        tools = self._make_tools(self.config, timeout or self.config.timeout)
-        self._tools.append(tools)
+        tools = self._own_tools(timeout or self.config.timeout)
         return SCHEDULERS[self.config.scheduler](tools, self.config.settings)
 
     def interval(self, name: str) -> float:
@@ -168,6 +170,10 @@ class Cluster:
                 closers.append(worker.source.close)
         side_by_side(closers)
 
+    def _own_tools(self, timeout: float) -> Tools:
+        self._tools.append(tools := self._make_tools(self.config, timeout))
+        return tools
+
     def _offered(self) -> Collection[str]:
         """A scheduler class that cannot even be made fails in each collector, and says so there."""
         try:
@@ -179,6 +185,8 @@ class Cluster:
         if self.config.collectors.get(collector.name) is False:
             return False
         if collector.uses_ledger and self.ledger is None:
+            return False
+        if collector.for_questions and not self.board.config.access:
             return False
         if collector.follows:
             return collector.follows.name in self.collectors

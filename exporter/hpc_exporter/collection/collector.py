@@ -1,7 +1,7 @@
 """How a collector is declared, and what it is made from."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from typing import Any, Generic, TypeVar, cast, overload
@@ -26,6 +26,7 @@ class Source:
     # For how long one collection may go on with old history; None in the daemon, which decides.
     catch_up_seconds: float | None = None
     closed: bool = False
+    _made: dict[object, object] = field(default_factory=dict, init=False)
 
     @cached_property
     def scheduler(self) -> Scheduler:
@@ -36,6 +37,12 @@ class Source:
         if self.optional_ledger is None:
             raise LedgerError("there is no state folder")
         return self.optional_ledger
+
+    def own(self, make: Callable[["Source"], Data]) -> Data:
+        """What `make` gave when first asked, so that `stored` and the collections share it."""
+        if make not in self._made:
+            self._made[make] = make(self)
+        return cast(Data, self._made[make])
 
     def now(self) -> int:
         return int(time.time())
@@ -69,6 +76,7 @@ class Collector(Generic[Data]):
     after: Sequence["Collector[Any]"] = ()  # like the two above, it first runs once these have
     when: Callable[[ClusterConfig], object] | None = None  # by default, if the scheduler offers it
     uses_ledger: bool = False  # it is left out of commands that store nothing
+    for_questions: bool = False  # it runs only where the config has `access`
     # What to show until it has first run. Such data comes from the ledger, and never goes stale.
     stored: Callable[[Source], Data | None] | None = None
     # The config that its data depends on, beside how the scheduler is reached.
@@ -93,6 +101,10 @@ class Collector(Generic[Data]):
     def __get__(self, snapshot: object, owner: type) -> Data | None: ...
     def __get__(self, snapshot: Any, owner: type) -> "Collector[Data] | Data | None":
         return self if snapshot is None else cast(Data | None, snapshot.read(self._data_in))
+
+    def was_read(self, questions: Container[object]) -> bool:
+        """Given those that a snapshot has noted."""
+        return self._data_in in questions
 
     def _data_in(self, collected: Any) -> object:
         return collected.data.get(self.name)

@@ -28,19 +28,17 @@ class CounterCollector:
 
     def collect(self) -> Counters:
         cluster, now = self._source.cluster.name, self._source.now()
-        retires = abs(now - self._retired_at) >= totals.RETIRE_EVERY_SECONDS
         is_done = is_whole = False
         while not is_done:
             with self._source.ledger.transaction() as db:
-                added = finished.Tally()
-                is_done = self._consumer.take(db, added.count, self._problems)
-                totals.add(db, cluster, added.amounts(), self._source.now())
-                if is_done:
-                    is_whole = self._consumer.note_if_whole(db)
-                    if retires:
-                        dropped = self._source.config.drop_labels
-                        totals.retire(db, cluster, finished.TOTALS, dropped, now)
-        if retires:
+                tally = finished.Tally(self._source.cluster)
+                is_done = self._consumer.take(db, tally.count, self._problems)
+                totals.add(db, cluster, added := tally.amounts(), self._source.now())
+                is_whole = is_done and self._consumer.note_if_whole(db)
+            self._mirror.note(added)
+        if abs(now - self._retired_at) >= totals.RETIRE_EVERY_SECONDS:
+            with self._source.ledger.transaction() as db:
+                self._mirror.retire(db, self._source.config.drop_labels, now)
             self._retired_at = now
         return self._read(is_whole)
 

@@ -20,16 +20,26 @@ from hpc_exporter.config.secret_file import read_secret
 
 
 class _Exporter(NamedTuple):
-    name_matcher: str  # of the series with the percent that each GPU is busy
     job_label: str
+    percent: str  # matches the series with the percent that each GPU is busy
+    share: str = ""  # those from 0 to 1 that stand in where it is missing, as for a MIG slice
 
 
 _EXPORTERS = {
-    "dcgm": _Exporter('__name__="DCGM_FI_DEV_GPU_UTIL"', "hpc_job"),
-    "amd": _Exporter('__name__=~"(amd_)?gpu_gfx_activity"', "job_id"),
-    "jobstats": _Exporter('__name__="nvidia_gpu_duty_cycle"', "jobid"),
+    "dcgm": _Exporter(
+        "hpc_job",
+        '__name__="DCGM_FI_DEV_GPU_UTIL"',
+        '__name__="DCGM_FI_PROF_GR_ENGINE_ACTIVE",GPU_I_ID!=""',
+    ),
+    # A partition of a GPU reads 0, or the whole GPU's use.
+    "amd": _Exporter(
+        "job_id", '__name__=~"(amd_)?gpu_gfx_activity",gpu_compute_partition_type!~"(?i)[cdqt]px"'
+    ),
+    "jobstats": _Exporter(
+        "jobid", '__name__="nvidia_gpu_duty_cycle"', '__name__="nvidia_gpu_graphics_util_percent"'
+    ),
 }
-_MOST_STEPS = 72  # in one query
+_MOST_STEPS = 144  # in one query
 _MOST_VALUES = 100_000  # in one answer, over all jobs
 _OWN_QUERY_STEP_SECONDS = 15
 _SUSPENDED_SECONDS = 300  # by which a run's time may lag the clock, and it was never suspended
@@ -43,9 +53,10 @@ class _Steps(NamedTuple):
     seconds: int
     number: int
 
-    @property
-    def start(self) -> int:
-        return self.end - self.seconds * self.number
+    def times(self) -> tuple[int, int, int]:
+        """A query's start, end and step. Thanos moves both to multiples of the step."""
+        first_end = self.end - self.seconds * (self.number - 1)
+        return first_end, self.end, self.seconds if self.number > 1 else 1
 
 
 @dataclass(eq=False)
@@ -56,7 +67,7 @@ class MeasuredGpus(Listing[Job]):
 
 
 class GpuMetricsCollector:
-    """Two queries a cycle for all jobs, and two more while it catches up with their past."""
+    """Two queries a cycle for all jobs, and up to four more while it catches up with their past."""
 
     def __init__(self, source: Source) -> None:
         assert source.cluster.gpu_metrics
@@ -81,14 +92,14 @@ class GpuMetricsCollector:
                     tally.until, tally.idle_since = now - step, None
         since = max(self._read_to, min((t.until for t in tallies.values()), default=now))
         server = self._server()
-        *older, recent = _plan(min(since, now - 1), now, step, len(jobs))
         failures = []
-        for steps in older:
+        for steps in _plan(min(since, now - 1), now, step, len(jobs)):
             try:
                 self._read(server, steps, jobs, tallies)
-            except CollectionError as error:  # a past that is too much must not block the present
+            except CollectionError as error:
+                if steps.end > now - step:  # a past that is too much must not block the present
+                    raise
                 failures.append(f"reading the jobs' earlier use: {error}")
-        self._read(server, recent, jobs, tallies)
         self._read_to = now
         self._keeper.keep(tallies)
         # What Prometheus has stopped seeing is unknown, however idle it was.
@@ -108,30 +119,31 @@ class GpuMetricsCollector:
         self, server: RangeQueries, steps: _Steps, jobs: Sequence[Job], tallies: dict[str, GpuTally]
     ) -> None:
         def ask(function: str) -> dict[str, dict[float, str]]:
-            query = f"{function} by ({self._label}) (avg_over_time({self._range(steps.seconds)}))"
-            found = server.query_range(query, steps.start + steps.seconds, steps.end, steps.seconds)
+            query = f"{function} by ({self._label}) ({self._mean_of_each_gpu(steps.seconds)})"
+            found = server.query_range(query, *steps.times())
             return {series.labels.get(self._label, ""): dict(series.values) for series in found}
 
         percents, counts = ask("avg"), ask("count")
         for job in jobs:
-            # A PBS prolog may leave out the server's name.
-            names = (job.raw_id, job.id, job.id.partition(".")[0])
-            name = next((name for name in names if name in percents and name in counts), None)
+            name = next((name for name in _names(job) if name in percents and name in counts), None)
             for end, text in percents[name].items() if name else ():
                 percent, gpus = _number(text), _number(counts[name or ""].get(end, ""))
                 # The GPUs that are missing may be the busy ones.
                 if 0 <= percent <= 100 and gpus >= gpu_count(job):
                     tallies[job.run].add_mean(round(end) - steps.seconds, round(end), percent / 100)
 
-    def _range(self, seconds: int) -> str:
+    def _mean_of_each_gpu(self, seconds: int) -> str:
         config = self._config
-        if config.exporter:
-            matchers = [_EXPORTERS[config.exporter].name_matcher, f'{self._label}!=""']
-            matchers += (
-                f"{k}={json.dumps(v, ensure_ascii=False)}" for k, v in config.labels.items()
-            )
-            return f"{{{','.join(matchers)}}}[{seconds}s]"
-        return f"({config.query}\n)[{seconds}s:{min(seconds, _OWN_QUERY_STEP_SECONDS)}s]"
+        if not config.exporter:
+            resolution = min(seconds, _OWN_QUERY_STEP_SECONDS)
+            return f"avg_over_time(({config.query}\n)[{seconds}s:{resolution}s])"
+        labels = (f"{k}={json.dumps(v, ensure_ascii=False)}" for k, v in config.labels.items())
+        ours = ",".join([f'{self._label}!=""', *labels])
+        exporter = _EXPORTERS[config.exporter]
+        mean = f"avg_over_time({{{exporter.percent},{ours}}}[{seconds}s])"
+        if exporter.share:
+            mean += f" or 100 * avg_over_time({{{exporter.share},{ours}}}[{seconds}s])"
+        return mean
 
     def _server(self) -> RangeQueries:
         """Made anew each cycle, so that a changed password or token is used at once."""
@@ -143,17 +155,27 @@ class GpuMetricsCollector:
 
 
 def _plan(since: int, now: int, step: int, jobs: int) -> Iterator[_Steps]:
-    """The last hours in steps of about a cycle, after whatever is older in longer ones."""
-    most = max(1, min(_MOST_STEPS, _MOST_VALUES // max(1, jobs)))
-    number = max(1, round((now - since) / step))
-    recent = _Steps(now, step, most)
-    if number <= most:
-        # A step shorter than a cycle might hold no scrape.
-        recent = _Steps(now, max(step, math.ceil((now - since) / number)), number)
-    else:
-        seconds = max(step, math.ceil((recent.start - since) / most))
-        yield _Steps(recent.start, seconds, math.ceil((recent.start - since) / seconds))
-    yield recent
+    """What is old in long steps, the last hours in steps of a cycle, and the rest in one.
+
+    Several steps end at multiples of their length, where a server that aligns them leaves them.
+    """
+    most = max(2, min(_MOST_STEPS, _MOST_VALUES // max(1, jobs)))
+    for until in (now - most // 2 * step, now):
+        if until - since >= 1.5 * step:
+            seconds = step * math.ceil((until - since) / step / most)
+            if number := until // seconds - since // seconds:
+                since = until - until % seconds
+                yield _Steps(since, seconds, number)
+    if since < now:
+        yield _Steps(now, max(step, now - since), 1)  # a shorter one might hold no scrape
+
+
+def _names(job: Job) -> tuple[str, ...]:
+    """What a prolog may have written for this job."""
+    number, _, rest = job.id.partition(".")
+    if rest and not rest.isdecimal():  # a PBS server's name, and not a Grid Engine task's number
+        return job.id, number
+    return job.raw_id, job.id, f"{job.id}.undefined"  # $SGE_TASK_ID outside an array
 
 
 def _number(text: str) -> float:

@@ -1,7 +1,8 @@
 """Decides at each poll which stretches of a cluster's history are to be read, or read again."""
 
+import calendar
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from hpc_collectors import spans
 from hpc_collectors.records import Job
@@ -18,7 +19,8 @@ from hpc_exporter.ledger.store import Database
 log = logging.getLogger(__name__)
 
 _NEVER = 1 << 40
-_YEAR = 366 * 86400
+_DAY = 86400
+_YEAR = 366 * _DAY
 _REACH_WAVERS_SECONDS = 3600
 
 
@@ -52,8 +54,17 @@ def follow_time(
     starts = {name: max(start, read.dropped_to) for name, start in starts.items()}
     _reach_back(cluster.name, read, sinces, starts)
     read.follow_clock(now, readings.believed)
-    read.extend(min(*sinces.values(), *starts.values()), now)
+    read.extend(min(*sinces.values(), *starts.values(), _allocated_from(cluster, read, now)), now)
     return read
+
+
+def _allocated_from(cluster: ClusterConfig, read: Progress, now: int) -> int:
+    """When the allocations in force began, in any time zone. The counters do not get those runs."""
+    periods = (
+        [calendar.timegm(d.timetuple()) for d in (a.first, a.last)] for a in cluster.allocations
+    )
+    starts = (first - _DAY for first, last in periods if now < last + 2 * _DAY)
+    return max(read.dropped_to, min(starts, default=now))
 
 
 def follow_sight(db: Database, cluster: str, read: Progress, sight: Sight) -> None:
@@ -98,9 +109,9 @@ def note_reading(
     read.mark_read(window)
 
 
-def note_remembered(read: Progress, window: Span, jobs: Sequence[Job], sight: Sight) -> None:
+def note_remembered(read: Progress, window: Span, ends: Iterable[int], sight: Sight) -> None:
     """Only a run from a forgotten or lost stretch proves that the scheduler has its records."""
-    ends = [job.ended for job in jobs if job.ended and job.ended >= sight.remembered_from]
+    ends = [end for end in ends if end and end >= sight.remembered_from]
     for start, end in read.forgotten:
         if found := [moment for moment in ends if start <= moment < end]:
             read.forgotten = spans.without(read.forgotten, [Span(min(found), end)])

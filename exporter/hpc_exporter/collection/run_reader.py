@@ -56,6 +56,7 @@ class RunReader:
         ledger: Ledger | None,
         span: Span,
         selection: Selection,
+        hint: runs.Hint | None = None,
     ) -> None:
         self.gaps: list[Gap] = []
         self.problems: Listing[Job] = Listing()
@@ -66,6 +67,7 @@ class RunReader:
         self._ledger = ledger if ledger and ledger.is_readable else None
         self._span = span
         self._selection = selection
+        self._hint = hint
         self._last_seq = 0
         self._given: list[Job] = []  # the ledger's latest runs, which ended in the same second
 
@@ -87,12 +89,13 @@ class RunReader:
         except LedgerError as error:
             # Nothing can now tell the scheduler's runs from those before the break.
             self.ledger_problem, self._ledger = str(error), None
-            rest = [Span(max([start, *(job.ended or 0 for job in self._given)]), now + 1)]
+            summed = self._hint.summer.until if self._hint and self._hint.summer else 0
+            rest = [Span(max([start, summed, *(job.ended or 0 for job in self._given)]), now + 1)]
             broken = spans.without(unknown, rest) + ([] if self._scheduler else rest)
             gaps += (Gap(*gap, str(error), "failed") for gap in broken)
             lacking = unknown = rest
         if self._scheduler is None:
-            self.gaps = _apart(gaps + _lacking_in_ledger(read, start, now))
+            self.gaps = _apart(gaps + lacking_in_ledger(read, start, now))
             return
         try:
             yield from self._from_scheduler(self._scheduler, lacking)
@@ -108,14 +111,23 @@ class RunReader:
 
     def _from_ledger(self, ledger: Ledger) -> Iterator[Job]:
         stored = runs.overlapping(
-            ledger, self._cluster, *self._span, self._selection, self._last_seq, self.problems
+            ledger,
+            self._cluster,
+            *self._span,
+            self._selection,
+            self._last_seq,
+            self.problems,
+            self._hint,
         )
-        for number, job in enumerate(stored):
-            if number % 1000 == 0:
-                self._report_progress(job.ended or self._span.start)
-            if self._given and self._given[0].ended != job.ended:
-                self._given.clear()
-            self._given.append(job)
+        given, last, next_report = self._given, 0, 0
+        for job in stored:
+            if job.ended != last:
+                last = job.ended or 0
+                given.clear()
+                if last >= next_report:
+                    self._report_progress(last)
+                    next_report = last + (self._span.end - self._span.start) // 100
+            given.append(job)
             yield job
 
     def _not_shown(
@@ -142,6 +154,8 @@ class RunReader:
                     read = progress.load(db, self._cluster)
                     if read and read.read_to > now + OVERLAP_SECONDS:
                         read.follow_clock(now, clock.readings(db, now).believed)
+                    if read and self._scheduler:
+                        read.follow_source(self._scheduler.history_source)
                     return read
             except LedgerError as error:
                 self.ledger_problem, self._ledger = str(error), None
@@ -203,7 +217,7 @@ def known_gaps(read: Progress) -> list[Gap]:
     )
 
 
-def _lacking_in_ledger(read: Progress | None, start: int, now: int) -> list[Gap]:
+def lacking_in_ledger(read: Progress | None, start: int, now: int) -> list[Gap]:
     missing = read.missing(start, _gaps_end(read, now)) if read else [Span(start, now)]
     known = (_cut(gap, Span(start, now)) for gap in (known_gaps(read) if read else ()))
     return _apart([*known, *(Gap(*gap, _UNREAD, "unread") for gap in missing)])

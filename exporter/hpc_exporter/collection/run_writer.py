@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from hpc_collectors import spans
 from hpc_collectors.errors import CollectionError, Unreadable
+from hpc_collectors.packed_runs import Pack, packs_of
 from hpc_collectors.records import Job, Listing
 from hpc_collectors.spans import Span
 from hpc_collectors.windows import UNREADABLE, Windows
@@ -35,6 +36,7 @@ class Backlog(Listing[Span]):
     """Its records are the stretches that have never been read."""
 
     gaps: list[Gap] = field(default_factory=list)  # those that were read, and yet lack runs
+    stored_to: int = 0  # the time of the history collector's poll that it stored
 
 
 class RunWriter:
@@ -61,6 +63,7 @@ class RunWriter:
             lost = losses.take(db, self._cluster, outcome)
             just_read = recent.records if recent else ()
             read = history_plan.follow_time(db, source.cluster, read_to, just_read, lost)
+            read.follow_source(source.scheduler.history_source)
             read.plan_rereading(read_to, clear_at)
             progress.save(db, self._cluster, read)
             self._retention.prune(db, now)
@@ -69,8 +72,9 @@ class RunWriter:
         windows = self._windows = self._windows or Windows(read.width)
         done = []
         if recent:
-            fresh = [job for job in recent.records if (job.ended or 0) >= recent.polled.start]
-            read = self._store(recent.polled, fresh, outcome, is_latest=True)
+            fresh = recent.just_read()
+            read = self._store(recent.polled, fresh, recent.packs, outcome, is_latest=True)
+            outcome.stored_to = recent.polled.end
             done.append(recent.polled)
         # While the history collector fails, that says so, and one try here is load enough.
         most_failures, failures = _FAILURES_IN_A_ROW if recent else 1, 0
@@ -83,12 +87,12 @@ class RunWriter:
             if not urgent and not is_refilling:
                 deadline, is_refilling = min(deadline, time.monotonic() + _REFILL_SECONDS), True
             try:
-                history = source.scheduler.history
+                history = source.scheduler.packed_history
                 for window, found in windows.read_history(span, history, newest_first=True):
                     if found.skipped[UNREADABLE] and not recent:  # it may be all that is unreadable
                         raise Unreadable(found.first_problem)
                     outcome.add_skips_of(found)
-                    read, failures = self._store(window, found.records, outcome), 0
+                    read, failures = self._store(window, found.records, packs_of(found), outcome), 0
                     done.append(window)
                     if time.monotonic() >= deadline:
                         break
@@ -121,21 +125,31 @@ class RunWriter:
         return half if self._windows else max(half, _FIRST_CATCH_UP_SECONDS)
 
     def _store(
-        self, window: Span, jobs: Sequence[Job], problems: Listing[Span], *, is_latest: bool = False
+        self,
+        window: Span,
+        jobs: Sequence[Job],
+        packs: Sequence[Pack],
+        problems: Listing[Span],
+        *,
+        is_latest: bool = False,
     ) -> Progress:
-        """The runs, and that their window has been read, in one transaction."""
+        """The window is marked as read in the transaction that stores the last of its runs."""
         sight = None if self._is_blind else self._lookout.sight(self._source.now())
         self._is_blind = sight is None
+        ends, has_new = {job.ended or 0 for job in jobs}, False
+        for pack in packs:  # each by itself, so that nobody waits long for the ledger
+            bare = [job for job in pack.jobs() if (job.ended or 0) >= window.start]
+            ends.update(job.ended or 0 for job in bare)
+            with self._source.ledger.transaction() as db:
+                read = self._progress(db)
+                has_new |= self._add(db, read, window, self._sort_out(db, read, bare)[0], problems)
         with self._source.ledger.transaction() as db:
-            read, last_seq = self._progress(db), runs.last_seq(db)
+            read = self._progress(db)
             whole, stub_ends = self._sort_out(db, read, jobs)
-            runs.add(db, self._cluster, whole, problems)
-            for lost in spans.within(read.lost, window.start, window.end + 1):
-                consumers.pass_over(db, self._cluster, last_seq, lost)
+            has_new |= self._add(db, read, window, whole, problems)
             if sight:
                 history_plan.follow_sight(db, self._cluster, read, sight)
-                history_plan.note_remembered(read, window, jobs, sight)
-            has_new = runs.last_seq(db) > last_seq
+                history_plan.note_remembered(read, window, ends, sight)
             history_plan.note_reading(
                 read, window, sight, is_latest=is_latest, has_new_runs=has_new
             )
@@ -146,6 +160,16 @@ class RunWriter:
             read.width = self._windows.width if self._windows else read.width
             progress.save(db, self._cluster, read)
         return read
+
+    def _add(
+        self, db: Database, read: Progress, window: Span, jobs: list[Job], problems: Listing[Span]
+    ) -> bool:
+        """Whether any of them was new."""
+        last_seq = runs.last_seq(db)
+        runs.add(db, self._cluster, jobs, problems)
+        for lost in spans.within(read.lost, window.start, window.end + 1):
+            consumers.pass_over(db, self._cluster, last_seq, lost)
+        return runs.last_seq(db) > last_seq
 
     def _sort_out(
         self, db: Database, read: Progress, jobs: Sequence[Job]

@@ -51,6 +51,10 @@ def load(path: Path, collectors: Collection[str] | None = None) -> Config:
     return replace(config, clusters=tuple(clusters.values()), doubts=tuple(doubts))
 
 
+class NoScheduler(CollectionError):
+    """None is named, and none answers on PATH."""
+
+
 def detect_clusters() -> tuple[ClusterConfig, ...]:
     """One cluster for each scheduler whose tools are on PATH."""
     clusters: dict[str, ClusterConfig] = {}
@@ -65,7 +69,7 @@ def detect_clusters() -> tuple[ClusterConfig, ...]:
             name = f"{name}-{kind}" if name in clusters else name
             clusters[name] = ClusterConfig(name, kind)
     if not clusters:
-        raise CollectionError(
+        raise NoScheduler(
             "; ".join(problems)
             or f"found the tools of no scheduler ({', '.join(SCHEDULERS)}) on PATH;"
             " add them to PATH, name a cluster in a --config.file, or try --demo"
@@ -107,7 +111,16 @@ def _without_empty_keys(section: Any) -> Any:
     """A section whose lines are all commented out reads as null, and means its defaults."""
     if not isinstance(section, dict):
         return section
-    sections = ("clusters", "waste", "collectors", "commands", "queues", "drop_labels")
+    sections = (
+        "clusters",
+        "waste",
+        "collectors",
+        "commands",
+        "queues",
+        "accounts",
+        "drop_labels",
+        "energy",
+    )
     return {
         key: {} if value is None and key in _ON_WHEN_EMPTY else value
         for key, value in section.items()

@@ -29,6 +29,7 @@ class Mail(Section, frozen=True, kw_only=True):
     finished_every: Period = _WEEK
     digest_to: Name | None = None
     digest_every: Period = _WEEK
+    allocations: bool = False
 
     def __post_init__(self) -> None:
         headers = {"from": self.sender, "to": self.to, "reply_to": self.reply_to or ""}

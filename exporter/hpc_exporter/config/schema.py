@@ -8,11 +8,14 @@ from typing import Annotated, Any, ClassVar
 
 from msgspec import Meta
 
+from hpc_exporter.config.access import Access
+from hpc_exporter.config.accounts import Account, Allocation, check_tree
 from hpc_exporter.config.azure import Azure
+from hpc_exporter.config.energy import Energy
 from hpc_exporter.config.gpu_metrics import GpuMetrics
 from hpc_exporter.config.mail import Mail
 from hpc_exporter.config.section import Amount, Name, Section, Words, check_currency
-from hpc_exporter.config.values import Address, Duration, Period, Size
+from hpc_exporter.config.values import Address, Duration, Pattern, Period, Size
 from hpc_exporter.config.waste import Queue, Waste
 
 DROPPABLE_LABELS = ("user", "account")
@@ -47,13 +50,21 @@ class ClusterConfig(Section, frozen=True):
     settings: Any = None
     price_per_service_unit: UnitPrice | None = None
     gpu_metrics: GpuMetrics | None = None
+    accounts: dict[Name, Account] = {}
+    energy: Energy = Energy()
+    planned_reasons: tuple[Pattern, ...] = ()
 
     def __post_init__(self) -> None:
+        check_tree(self.accounts)
         if self.ssh and not re.fullmatch(r"[^\s-]\S*", self.ssh):
             raise ValueError(
                 "`ssh` must be one destination, such as user@host;"
                 " give options as `commands: {ssh: [ssh, -p, '2222']}`"
             )
+
+    @property
+    def allocations(self) -> list[Allocation]:
+        return [each for account in self.accounts.values() for each in account.allocations]
 
     def timer(self, collector: str) -> Timer:
         """Empty unless the collector has one of its own."""
@@ -82,6 +93,7 @@ class Config(Section, frozen=True):
     graphite: Graphite | None = None
     report_timezone: tzinfo = timezone.utc
     doubts: tuple[str, ...] = ()  # a sentence on each ambiguous value of the file
+    access: Access | None = None
 
     not_keys: ClassVar = ("doubts",)
 

@@ -1,4 +1,4 @@
-"""Values that the config spells as text: durations, sizes, numbers, addresses and time zones."""
+"""Values that the config spells as text: durations, sizes, numbers, addresses and the like."""
 
 import re
 from datetime import tzinfo
@@ -91,6 +91,20 @@ class Address(str):
     @property
     def port(self) -> int:
         return int(self.rpartition(":")[2])
+
+
+class Pattern(str):
+    """A regular expression."""
+
+    @classmethod
+    def parse(cls, value: object) -> "Pattern":
+        if not isinstance(value, str) or not value:
+            raise ValueError(f'expected a regular expression such as "^maint", got {value!r:.60}')
+        try:
+            re.compile(value)
+        except (re.error, OverflowError, RecursionError) as error:
+            raise ValueError(f"{value!r:.60} is no regular expression: {error}") from None
+        return cls(value)
 
 
 def parse_number(text: str) -> float:

@@ -1,4 +1,4 @@
-"""The `waste:` section, and what a cluster's `queues:` charge."""
+"""The `waste:` section, and what a cluster's `queues:` charge and draw."""
 
 from typing import Annotated, Literal
 
@@ -13,8 +13,20 @@ _Failure = Literal["failed", "out_of_memory", "timeout"]
 
 class Queue(Section, frozen=True):
     memory_per_cpu: Size | None = None
-    rate: Amount = 1
-    gpu_rate: Amount = 0  # service units per GPU hour
+    rate: Amount | None = None  # service units per CPU hour; 1 by default
+    gpu_rate: Amount | None = None  # the same per GPU hour; 0 by default
+    watts_per_cpu: Amount | None = None
+    watts_per_gpu: Amount | None = None
+
+    @property
+    def has_only_watts(self) -> bool:
+        """Such an entry leaves service units as the scheduler bills them."""
+        return (
+            self.rate is None
+            and self.gpu_rate is None
+            and self.memory_per_cpu is None
+            and (self.watts_per_cpu is not None or self.watts_per_gpu is not None)
+        )
 
 
 class Ignore(Section, frozen=True):
@@ -33,6 +45,18 @@ class LowCpu(Section, frozen=True):
 class ExcessMemory(Section, frozen=True):
     memory_below: Ratio | None = None  # else the one under `waste:`
     min_excess: Size = Size(1 << 30)
+
+
+class PastLowCpu(Section, frozen=True):
+    cpu_below: Ratio | None = None  # else the one under `waste:`
+    min_jobs: _Count = 3
+    min_wasted_service_units: Amount = 25
+
+
+class PastExcessMemory(Section, frozen=True):
+    memory_below: Ratio | None = None  # else the one under `waste:`
+    min_jobs: _Count = 3
+    min_excess_gib_hours: Amount = 100
 
 
 class IdleGpu(Section, frozen=True):
@@ -94,6 +118,8 @@ class Rules(Section, frozen=True):
     scattered_nodes: bool | ScatteredNodes | None = True
     stranded_gpus: bool | StrandedGpus | None = True
     repeated_failures: bool | RepeatedFailures | None = True
+    past_low_cpu: bool | PastLowCpu | None = True
+    past_excess_memory: bool | PastExcessMemory | None = True
 
 
 class Waste(Section, frozen=True):

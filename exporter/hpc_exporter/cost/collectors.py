@@ -8,20 +8,21 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from hpc_collectors.azure.vm import Vm
-from hpc_collectors.records import Job, Listing, Node, Selection
+from hpc_collectors.records import Job, Listing, Node
 from hpc_exporter.config.azure import Azure
 from hpc_exporter.config.schema import ClusterConfig
 from hpc_exporter.cost import figures
 from hpc_exporter.cost.counter import CostCounter
-from hpc_exporter.cost.crowding import KnownLoads
 from hpc_exporter.cost.figures import Costs, month_start
 from hpc_exporter.cost.idle import count_vms
+from hpc_exporter.cost.meter import Meter
+from hpc_exporter.cost.placed_jobs import started_jobs
 from hpc_exporter.cost.placement import NO_PRICE, described_vms
 from hpc_exporter.cost.price_list import PriceList
-from hpc_exporter.cost.survey import Survey, Surveyed
+from hpc_exporter.cost.surveyor import Surveyed, Surveyor
 from hpc_exporter.cost.tariff import stored_rates
 from hpc_exporter.cost.vm_sizes import VmSizes
-from hpc_exporter.ledger import clock, consumers, progress, runs, totals
+from hpc_exporter.ledger import clock, consumers, totals
 from hpc_exporter.ledger.charges import Charges
 from hpc_exporter.ledger.fleet import Fleet
 from hpc_exporter.ledger.prices import Sighting, StoredPrices
@@ -30,7 +31,6 @@ from hpc_exporter.ledger.store import Database, Ledger, LedgerError
 # The month so far is withdrawn when it lacks more history than this, or than three polls.
 # Idle VMs are not counted across a longer gap.
 _MOST_MISSING_SECONDS = 3600
-_LATE_RECORD_SECONDS = 900  # how far back each survey of the nodes looks again
 
 
 @dataclass(eq=False)
@@ -90,7 +90,7 @@ class PriceCollector:
 
 
 class CostCollector:
-    """A cycle surveys the nodes, charges the runs (counter.py), and reads the sums."""
+    """A cycle surveys the nodes (surveyor.py), charges (counter.py), and reads the sums."""
 
     def __init__(self, cluster: ClusterConfig, ledger: Ledger, dropped: Collection[str]) -> None:
         self._cluster = cluster
@@ -101,13 +101,14 @@ class CostCollector:
         self._charges, self._fleet = Charges(cluster.name), Fleet(cluster.name)
         self._mirror = totals.Mirror(cluster.name, figures.TOTALS)
         self._problems: Listing[Job] = Listing()
-        self._awaited: Sequence[Job] = ()
+        self._surveyor = Surveyor(cluster.name, self._config, ledger)
+        self._meter = Meter(cluster.name)
         self._pruned_at = 0
 
     def stored(self) -> Costs:
         has_history = self._cluster.collectors.get("history") is not False
         with self._ledger.transaction(write=False) as db:
-            return self._read(db, int(time.time()), has_history, VmSizes(), caught_up=False)
+            return self._read(db, int(time.time()), has_history, None, caught_up=False)
 
     def collect(
         self, queue: Sequence[Job], nodes: Sequence[Node], prices: Prices | None, has_history: bool
@@ -116,70 +117,41 @@ class CostCollector:
         now = int(time.time())
         with self._ledger.transaction() as db:
             trusted, believed = clock.trusted(db, now), _believed(db, now, queue)
+            if not self._meter.is_kept(db):
+                self._surveyor.forget(db)
+        listed = started_jobs(queue)
         if believed < now:  # squeue takes a job's age from this clock, and no counter can go back
-            queue = [_as_at(believed, job) for job in queue]
-        surveyed, may_charge = self._survey(queue, nodes, has_history, believed)
-        is_done = False
+            listed = {key: _as_at(believed, job) for key, job in listed.items()}
+        surveyed = self._surveyor.survey(listed, nodes, has_history, believed)
+        is_done, may_charge = False, surveyed.may_charge
         while not is_done:
             with self._ledger.transaction() as db:
-                counter = CostCounter(db, self._cluster, surveyed, believed)
+                counter = CostCounter(db, self._cluster, surveyed, self._meter, believed)
                 is_done = not may_charge or counter.charge_finished(self._problems)
                 if is_done and may_charge:
-                    counter.charge_running()
+                    counter.charge_running(listed)
                 if is_done and nodes:
-                    vms = count_vms(nodes, surveyed.started.values(), surveyed.sizes, self._config)
+                    vms = count_vms(nodes, surveyed.placed, surveyed.sizes)
                     counter.charge_idle(vms, now, self._longest_gap("nodes"))
-                counter.save()
+                added = counter.save()
+            self._mirror.note(*added)
         with self._ledger.transaction() as db:
             self._prune(db, now, trusted)
             waiting = set(self._charges.waiting(db))
             all_asked_for = may_charge and (prices is None or waiting <= prices.wanted)
             is_whole = all_asked_for and (not has_history or self._consumer.note_if_whole(db))
             held_up = bool(waiting and prices and prices.failures)
-            return self._read(db, now, has_history, surveyed.sizes, is_whole and not held_up)
-
-    def _survey(
-        self, queue: Sequence[Job], nodes: Sequence[Node], has_history: bool, now: int
-    ) -> tuple[Surveyed, bool]:
-        """Stores what the latest runs show of the nodes, and says whether runs may be charged.
-
-        They may not during the first backfill, when their neighbours may still be unread.
-        """
-        ledger, name, fleet = self._ledger, self._cluster.name, self._fleet
-        with ledger.transaction(write=False) as db:
-            survey = Survey(self._config, VmSizes(fleet.sizes(db)), nodes)
-            mark, read = self._consumer.mark(db), progress.load(db, name)
-            last_seq = runs.last_seq(db)
-            charged_to = int(max((period.until for period in fleet.rules(db)), default=now))
-        finished: Iterable[Job] = ()
-        since = min((job.started for job in queue if job.started), default=now)
-        may_charge = not has_history
-        if has_history and mark and read:
-            may_charge = bool(mark.whole_at) or not read.missing(mark.since, read.read_to)
-            if may_charge:
-                start = max(mark.since, min(charged_to, mark.whole_at) - _LATE_RECORD_SECONDS)
-                since = start if mark.whole_at else 0
-                finished = runs.overlapping(ledger, name, start, 1 << 40, Selection(), last_seq)
-        started, unfinished = survey.add_cycle(finished, queue, self._awaited)
-        lately = now - _LATE_RECORD_SECONDS
-        with ledger.transaction() as db:
-            fleet.save_sizes(db, survey.sizes.changed)
-            overloads = survey.occupancy.overloads(fleet.overloads(db, since), since)
-            fleet.save_overloads(db, overloads, since)
-            crowded = fleet.overloads(db, lately) if has_history else {}
-        known_loads = KnownLoads(unfinished, crowded, lately)
-        self._awaited = known_loads.awaited
-        return Surveyed(survey.sizes, started, known_loads), may_charge
+            return self._read(db, now, has_history, surveyed, is_whole and not held_up)
 
     def _prune(self, db: Database, now: int, trusted: int) -> None:
         if abs(now - self._pruned_at) >= totals.RETIRE_EVERY_SECONDS:
             self._charges.prune(db, trusted)
             self._fleet.prune(db, trusted)
-            totals.retire(db, self._cluster.name, figures.TOTALS, self._dropped_labels, now)
+            self._mirror.retire(db, self._dropped_labels, now)
             self._pruned_at = now
 
     def _read(
-        self, db: Database, now: int, has_history: bool, sizes: VmSizes, caught_up: bool
+        self, db: Database, now: int, has_history: bool, surveyed: Surveyed | None, caught_up: bool
     ) -> Costs:
         """A backfill that is under way would show as fresh spending, and as too cheap a month."""
         counters, month = dict(self._mirror.read(db, now)), month_start(now)
@@ -196,7 +168,10 @@ class CostCollector:
         elif missing <= self._longest_gap("history"):
             prices = StoredPrices(self._cluster.name, self._config.currency)
             month_to_date = figures.in_one_currency(db, prices, rates, month, monthly)
-        return Costs(counters, month, month_to_date, unpriced, sizes, caught_up, self._problems)
+        sizes, placed = (surveyed.sizes, surveyed.placed) if surveyed else (VmSizes(), None)
+        return Costs(
+            counters, month, month_to_date, unpriced, sizes, caught_up, self._problems, placed
+        )
 
     def _longest_gap(self, collector: str) -> float:
         interval = self._cluster.timer(collector).interval or self._cluster.interval

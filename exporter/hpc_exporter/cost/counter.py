@@ -1,16 +1,18 @@
 """Charges runs to the counters. A run is due what it has cost so far, less what is on its tab.
 
-1. While it runs, `charge_running` adds what is due in each cycle, and puts that on the tab.
+1. While it runs, `charge_running` adds what is due, and puts that on the tab. If it burns at a
+   steady rate, the tab then goes on the meter (meter.py), which charges it until something changes.
 2. Once it has ended, `charge_finished` takes it from the ledger, adds the rest, closes the tab and
    stores the bill with the run.
 3. If a VM of its has no price yet, or a neighbour's end is unknown, it waits in the ledger for 2.
 
-The counters, the tabs and the mark of the last run taken change in one transaction, so each second
-is charged once, whenever the process dies.
+The counters, the tabs, the meter and the mark of the last run taken change in one transaction, so
+each second is charged once, whenever the process dies.
 """
 
+import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 
 from hpc_collectors.azure.vm import Vm
 from hpc_collectors.records import Job, Listing
@@ -20,15 +22,16 @@ from hpc_exporter.config.schema import ClusterConfig
 from hpc_exporter.cost import figures
 from hpc_exporter.cost.figures import month_start, price_labels
 from hpc_exporter.cost.idle import VmCount
+from hpc_exporter.cost.meter import Meter, is_in_step
 from hpc_exporter.cost.placement import NOT_AZURE, Placement, billed_span, is_accruing, place
-from hpc_exporter.cost.survey import Surveyed
+from hpc_exporter.cost.surveyor import Surveyed
 from hpc_exporter.cost.tariff import Bill, Tariff, Unpriced, stored_rates
 from hpc_exporter.ledger import consumers, runs, totals
 from hpc_exporter.ledger.charges import Charges, FinishedRun, Tab
 from hpc_exporter.ledger.fleet import Fleet
 from hpc_exporter.ledger.prices import StoredPrices
 from hpc_exporter.ledger.store import Database
-from hpc_exporter.ledger.totals import Labels, Total
+from hpc_exporter.ledger.totals import Labels, Total, Totals
 
 WAITING_RUNS_PER_TRANSACTION = 10_000
 
@@ -36,33 +39,40 @@ WAITING_RUNS_PER_TRANSACTION = 10_000
 class CostCounter:
     """One transaction's charges. `save` comes last."""
 
-    def __init__(self, db: Database, cluster: ClusterConfig, surveyed: Surveyed, now: int) -> None:
+    def __init__(
+        self, db: Database, cluster: ClusterConfig, surveyed: Surveyed, meter: Meter, now: int
+    ) -> None:
         self._db = db
         self._cluster = cluster
         self._surveyed = surveyed
         self._now = now
+        self._meter = meter
+        meter.open(db, now)
         self._charges, self._fleet = Charges(cluster.name), Fleet(cluster.name)
         self._rates = stored_rates(db, cluster)
         self._config = self._rates.config
         self._rules = self._fleet.settle_rule(db, self._config.share, now)
         self._added: dict[Total, dict[Labels, float]] = defaultdict(lambda: defaultdict(float))
+        self._accrued: Totals = {}
         self._bills: dict[str, bytes] = {}
 
-    def charge_running(self) -> None:
-        started = self._surveyed.started.values()
-        tariff = self._tariff(job.started or 0 for job, _ in started)
-        known_tabs, tabs = self._charges.tabs(self._db), []
-        for listed, placed in started:
-            job, tab = listed, known_tabs.get((listed.raw_id, listed.started or 0))
-            if tab is None:  # it is new, or the listing is older than the end of its run
-                if (rest := self._unfinished(listed)) is None:
-                    continue
-                job, tab = rest, self._charges.tab(self._db, rest.raw_id, *billed_span(rest))
-            if isinstance(placed, Placement) and is_accruing(job, placed):
-                tab = self._accrue(tariff, job, placed, tab)
-            if tab.currency:  # it must last while the job is listed, even if that is suspended
-                tabs.append(tab)
-        self._charges.save(self._db, tabs, self._now)
+    def charge_running(self, listed: Mapping[str, Job]) -> None:
+        """`listed` are the jobs that have started, by raw id."""
+        db, meter = self._db, self._meter
+        placed, moment = self._surveyed.placed, self._surveyed.moment
+        tariff = self._tariff([self._surveyed.first_start])
+        sharing = self._sharing(tariff, listed)
+        if not meter.is_steady(tariff, moment):
+            meter.take_all_off(db)
+        others = sharing | {
+            key: job
+            for key, job in listed.items()
+            if meter.jobs.get(key) is not placed.jobs[key] or not is_in_step(job, moment)
+        }
+        meter.take_off(db, [*others, *(key for key in meter.jobs if key not in listed)])
+        held = placed.vms(without=map(placed.jobs.__getitem__, others)) if meter.jobs else {}
+        self._accrued = meter.advance(db, moment, held, self._config.currency)
+        self._charge_each(tariff, others.values(), sharing)
 
     def charge_finished(self, problems: Listing[Job]) -> bool:
         """Some of the runs that have ended. True once no more can be charged for now."""
@@ -74,6 +84,7 @@ class CostCounter:
         consumer = consumers.Consumer(self._cluster.name, consumers.COST)
         took_all = consumer.take(self._db, lambda job: ended.extend(self._placed(job)), problems)
         tariff = self._tariff(run.span[0] for run in ended)
+        self._meter.take_off(self._db, (run.raw_id for run in ended))
         for run in ended:
             self._settle(tariff, run)
         return took_all and not (more_wait and self._bills)
@@ -91,27 +102,72 @@ class CostCounter:
                 labels = (*price_labels(vm, self._config.currency), queue)
                 self._added[figures.IDLE][labels] += count.idle * timeline.charge(since, until).cost
 
-    def save(self) -> None:
+    def save(self) -> list[Totals]:
+        """Returns what it has added to the counters, in that order."""
         db, name = self._db, self._cluster.name
         totals.add(db, name, self._added, self._now)
         runs.save_bills(db, name, self._bills)
         self._rates.settle(db, StoredPrices(name, self._config.currency), self._now)
+        self._meter.save(db)
+        return [self._accrued, self._added]
+
+    def _sharing(self, tariff: Tariff, listed: Mapping[str, Job]) -> dict[str, Job]:
+        """The listed jobs whose cost depends on their neighbours."""
+        until: dict[str, float] = {node: past[-1].stop for node, past in tariff.overloads.items()}
+        for job in self._surveyed.known_loads.awaited:
+            until |= dict.fromkeys(job.hosts, math.inf)
+        return {
+            key: job
+            for key, job in (listed.items() if until else ())
+            for node in job.hosts
+            if node in until and until[node] > (job.started or 0)
+        }
+
+    def _charge_each(self, tariff: Tariff, jobs: Iterable[Job], sharing: Container[str]) -> None:
+        """The listed jobs that are not on the meter. Those that can be are then put on it."""
+        db, charges = self._db, self._charges
+        known_tabs, with_tabs, tabs = charges.tabs(db), charges.jobs_with_tabs(db), []
+        for listed in jobs:
+            key, held = listed.raw_id, self._surveyed.placed.jobs[listed.raw_id]
+            if isinstance(held.placed, str) and key not in with_tabs:
+                continue
+            job, tab = listed, known_tabs.get((key, listed.started or 0))
+            if tab is None:  # it is new, or the listing is older than the end of its run
+                if (rest := self._unfinished(listed)) is None:
+                    continue
+                job, span = rest, billed_span(rest)
+                tab = charges.tab(db, key, *span) if key in with_tabs else Tab(key, *span)
+            if isinstance(held.placed, Placement) and is_accruing(job, held.placed):
+                tab, is_level = self._accrue(tariff, job, held.placed, tab)
+                if is_level and key not in sharing:
+                    tab = self._meter.put_on(tariff, held, tab)
+            if tab.currency:  # it must last while the job is listed, even if that is suspended
+                tabs.append(tab)
+        charges.save(db, tabs, self._now)
 
     def _unfinished(self, listed: Job) -> Job | None:
         """What the stored runs leave of a listed job: all, none, or its time since a resize."""
-        finished = runs.with_raw_id(self._db, self._cluster.name, listed.raw_id)
+        if not (finished := runs.with_raw_id(self._db, self._cluster.name, listed.raw_id)):
+            return listed
         return next((job for job in with_unfinished(finished, [listed]) if not job.ended), None)
 
-    def _accrue(self, tariff: Tariff, job: Job, placed: Placement, tab: Tab) -> Tab:
-        """A running job's charge, for as long as its neighbours are known."""
-        start, stop = billed_span(job)
+    def _accrue(self, tariff: Tariff, job: Job, placed: Placement, tab: Tab) -> tuple[Tab, bool]:
+        """A running job's charge, for as long as its neighbours are known.
+
+        Also says whether the tab then holds just what the job has cost until the listing's moment.
+        """
+        (start, stop), moment = billed_span(job), self._surveyed.moment
+        if is_in_step(job, moment):
+            stop = max(start, moment)
         known = self._surveyed.known_loads.known_until(start, stop, placed.parts)
         if not isinstance(bill := tariff.price(placed, start, known), Bill):
-            return tab
+            return tab, False
         owner = (job.user, job.account, job.queue)
         amount = self._add_due(tariff, placed, owner, (start, known), bill, tab)
-        until, seconds = max(stop, tab.until), max(known - start, tab.seconds)
-        return Tab(tab.job, tab.started, until, amount, seconds, bill.currency)
+        until = max(stop, tab.until) if tab.currency else stop
+        seconds = max(known - start, tab.seconds)
+        is_level = known == until == start + seconds == moment and math.isclose(amount, bill.total)
+        return Tab(tab.job, tab.started, until, amount, seconds, bill.currency), is_level
 
     def _placed(self, job: Job) -> list[FinishedRun]:
         """What a finished run's charge depends on; nothing for one that will never have any."""
@@ -137,7 +193,7 @@ class CostCounter:
             vm = bill.vm if isinstance(bill, Unpriced) and bill.vm else run.parts[0].vm
             self._charges.add_waiting(db, vm, run)
             return
-        tab = self._charges.tab(db, run.key.rpartition("/")[0], start, run.ended)
+        tab = self._charges.tab(db, run.raw_id, start, run.ended)
         excess = self._add_due(tariff, placed, run.owner, run.span, bill, tab) - bill.total
         self._charges.close(db, tab)
         if excess > 0 and tab.until > run.ended:  # it was resized, and its next size has paid this

@@ -14,7 +14,7 @@ from hpc_exporter.ledger.charges import Part
 from hpc_exporter.ledger.fleet import Overload
 
 _FULL = 1 << 31  # a node's CPUs; shares are rounded down to whole parts of this
-_LISTING_SECONDS = 10  # by so much the ages in one listing may differ
+LISTING_SECONDS = 10  # by so much the ages in one listing may differ
 _stop = attrgetter("stop")
 _pack_run = struct.Struct("3I").pack
 
@@ -36,13 +36,13 @@ class Occupancy:
             self._running.append((job, placed))
 
     def overloads(
-        self, known: Mapping[str, Sequence[Overload]], since: int = 0
+        self, known: Mapping[str, Sequence[Overload]], since: int = 0, listed_at: int = 0
     ) -> dict[str, list[Overload]]:
         """Of the nodes on which these runs show any, merged with those that were `known`."""
-        listed_at = max((billed_span(job)[1] for job, _ in self._running), default=0)
+        listed_at = max([listed_at, *(billed_span(job)[1] for job, _ in self._running)])
         while self._running:
             job, placed = self._running.pop()
-            if billed_span(job)[1] >= listed_at - _LISTING_SECONDS:  # else it was once suspended
+            if billed_span(job)[1] >= listed_at - LISTING_SECONDS:  # else it was once suspended
                 self._add(job, placed)
         busy = ((node, runs) for node, runs in self._runs.items() if sum(runs[2::3]) > _FULL)
         found = ((node, list(_sweep(runs, since))) for node, runs in busy)

@@ -9,6 +9,7 @@ from functools import lru_cache
 
 from hpc_collectors.azure.vm import Vm
 from hpc_collectors.records import Job, Listing
+from hpc_exporter.cost.placed_jobs import PlacedJobs
 from hpc_exporter.cost.rates import Rates, Timeline
 from hpc_exporter.cost.vm_sizes import VmSizes
 from hpc_exporter.ledger.prices import StoredPrices
@@ -36,6 +37,7 @@ class Costs:
     vm_sizes: VmSizes
     caught_up: bool  # any series that appears from now on is a new one
     problems: Listing[Job]
+    placed_jobs: PlacedJobs | None = None  # of the listing that was last charged
 
 
 def month_start(moment: float) -> int:

@@ -1,14 +1,15 @@
 """What is being spent just now."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from hpc_collectors.azure.vm import Vm
 from hpc_collectors.records import Job, Node
 from hpc_exporter.cost.crowding import loads_now
 from hpc_exporter.cost.idle import count_vms
-from hpc_exporter.cost.placement import NO_PRICE, NOT_AZURE, REASONS, Placement, is_billing
+from hpc_exporter.cost.placed_jobs import PlacedJobs, started_jobs
+from hpc_exporter.cost.placement import NO_PRICE, NOT_AZURE, REASONS
 from hpc_exporter.cost.tariff import Tariff
 from hpc_exporter.ledger.totals import Labels
 
@@ -22,25 +23,37 @@ class Burn(NamedTuple):
     unpriced: dict[str, int]  # running jobs, by reason
 
 
-def burn(tariff: Tariff, queue: Iterable[Job], nodes: Iterable[Node] = ()) -> Burn:
-    started = [(job, tariff.place(job)) for job in queue if job.started is not None]
+def burn(
+    tariff: Tariff,
+    queue: Sequence[Job],
+    nodes: Iterable[Node] = (),
+    earlier: PlacedJobs | None = None,
+) -> Burn:
+    """The jobs of `earlier` that are still as they were are not placed again."""
+    if earlier is None or earlier.config != tariff.azure:
+        earlier = PlacedJobs(tariff.azure)
+    placed = earlier.after(started_jobs(queue), tariff.sizes)
     found = Burn(defaultdict(float), {}, {}, dict.fromkeys(REASONS, 0))
-    priced: list[tuple[Job, Placement]] = []
-    for job, placed in started:
-        if placed == NOT_AZURE or not is_billing(job):
-            continue
-        if isinstance(placed, str):
-            found.unpriced[placed] += 1
-        elif None in [tariff.rates[part.vm] for part in placed.parts]:
-            found.unpriced[NO_PRICE] += 1
-        else:
-            priced.append((job, placed))
-    loads = loads_now(part for _, placed in priced for part in placed.parts)
-    for job, placed in priced:
-        for part in placed.parts:
-            found.jobs[part.vm, (job.user, job.account, job.queue)] += tariff.per_hour(part, loads)
-    for key, count in count_vms(nodes, started, tariff.sizes, tariff.azure).items():
-        if timeline := tariff.rates[key[0]]:
-            found.vms[key] = timeline.per_hour * count.on
-            found.idle[key] = timeline.per_hour * count.idle
+    per_hour = {vm: timeline.per_hour for vm in placed.sizes if (timeline := tariff.rates[vm])}
+    lacking, crowded = placed.sizes - per_hour.keys(), placed.crowded
+    unpriced, sharing = [], []
+    for job in placed.jobs.values():
+        if isinstance(job.placed, str):
+            if job.is_billing and job.placed != NOT_AZURE:
+                found.unpriced[job.placed] += 1
+        elif lacking and any(part.vm in lacking for part in job.billed_parts):
+            unpriced.append(job)
+        elif crowded and not crowded.isdisjoint(job.hosts):
+            sharing.append(job)
+    found.unpriced[NO_PRICE] = len(unpriced)
+    for key, vms in placed.vms(without=unpriced + sharing).items():
+        found.jobs[key] = per_hour[key[0]] * vms
+    loads = loads_now(part for job in sharing for part in job.billed_parts)
+    for job in sharing:
+        for part in job.billed_parts:
+            found.jobs[part.vm, job.owner] += tariff.per_hour(part, loads)
+    for (vm, name), count in count_vms(nodes, placed, tariff.sizes).items():
+        if timeline := tariff.rates[vm]:
+            found.vms[vm, name] = timeline.per_hour * count.on
+            found.idle[vm, name] = timeline.per_hour * count.idle
     return found

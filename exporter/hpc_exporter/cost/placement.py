@@ -1,7 +1,6 @@
 """Which VMs a job is charged for, and how much of them."""
 
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 
 from msgspec import Struct
 
@@ -54,12 +53,22 @@ def place(job: Job, config: Azure, known: VmSizes | None = None) -> Placement | 
     return Placement(parts, not described, sizes[0][0].cpus_guessed)
 
 
+def sizes_of_nodes(job: Job, config: Azure, known: VmSizes) -> list[tuple[Host, tuple[str, ...]]]:
+    """All that `known` adds to the placement of a job on several nodes."""
+    described, _ = _described(job)
+    return known.grouped(job, described, described[0] if described else config.host_of(job.queue))
+
+
 def described_vms(jobs: Iterable[Job], config: Azure) -> set[Vm]:
     """The sizes that the comments of these jobs name."""
     vms: set[Vm] = set()
     for comment in {job.admin_comment for job in jobs if job.started and config.covers(job.queue)}:
-        with suppress(ValueError):
-            vms.update(host.vm for host in parse_hosts_of_comment(comment))
+        try:
+            hosts = parse_hosts_of_comment(comment)
+        except ValueError:
+            continue
+        for host in hosts:
+            vms.add(host.vm)
     return vms
 
 

@@ -10,7 +10,7 @@ from msgspec import Struct
 from hpc_collectors.azure.vm import Vm
 from hpc_collectors.records import Job
 from hpc_exporter.analysis.efficiency import units_per_hour
-from hpc_exporter.config.azure import Azure, ShareRule
+from hpc_exporter.config.azure import Azure
 from hpc_exporter.config.schema import ClusterConfig
 from hpc_exporter.cost.crowding import within
 from hpc_exporter.cost.placement import NO_PRICE, NOT_AZURE, Placement, billed_span, place
@@ -105,12 +105,14 @@ class Tariff:
         config, vm_of = self.rates.config, self.rates.settled_vms
         try:
             amounts, from_partition, cpus_guessed = _decode_bill(job.bill)
-            amounts_by_vm = [(vm_of[code], amount) for code, amount in amounts]
+            by_vm = []
+            for code, amount in amounts:  # mostly one, for which a comprehension is slow
+                by_vm.append((vm_of[code], amount))
         except (msgspec.DecodeError, KeyError):  # damaged, or in another currency
             return None
         if not config.covers(job.queue):
             return None
-        bill = Bill(config.currency, amounts_by_vm, from_partition, cpus_guessed)
+        bill = Bill(config.currency, by_vm, from_partition, cpus_guessed)
         (start, stop), elapsed = billed_span(job, span), job.elapsed or 0
         if stop - start == elapsed:
             return bill
@@ -143,7 +145,7 @@ class Tariff:
 
     def per_hour(self, part: Part, loads: Mapping[str, float]) -> float:
         """What a part whose VM has a price burns now; `loads` has the oversubscribed nodes."""
-        vms = _vms(part, self.azure.share)
+        vms = part.vms(self.azure.share)
         if loads and part.nodes:
             vms *= math.fsum(1 / loads.get(node, 1) for node in part.nodes) / len(part.nodes)
         return self.rates.known(part.vm).per_hour * vms
@@ -152,12 +154,10 @@ class Tariff:
         cost = 0.0
         for until, rule in self.rules:
             if start < (end := stop if stop < until else until):
-                cost += self._of_one_vm(part, timeline, start, end) * _vms(part, rule)
+                cost += self._of_one_vm(part, timeline, start, end) * part.vms(rule)
                 start = end
         if start < stop:
-            cost += self._of_one_vm(part, timeline, start, stop) * _vms(
-                part, self.rates.config.share
-            )
+            cost += self._of_one_vm(part, timeline, start, stop) * part.vms(self.azure.share)
         return cost
 
     def _of_one_vm(self, part: Part, timeline: Timeline, start: float, stop: float) -> float:
@@ -184,7 +184,3 @@ def stored_rates(db: Database, cluster: ClusterConfig, ask: ListPrices | None = 
 def stored_tariff(db: Database, cluster: ClusterConfig, ask: ListPrices | None = None) -> Tariff:
     fleet, rates = Fleet(cluster.name), stored_rates(db, cluster, ask)
     return Tariff(cluster, rates, VmSizes(fleet.sizes(db)), fleet.rules(db), fleet.overloads(db))
-
-
-def _vms(part: Part, rule: ShareRule) -> float:
-    return part.by_largest if rule == "largest" else part.by_cpus

@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 from operator import attrgetter
 
 from hpc_collectors.azure.vm import Host, Vm, parse_hosts_of_comment
@@ -21,6 +22,12 @@ class VmSizes:
         self.histories = dict(histories or {})
         self.changed: dict[str, Sequence[SizePeriod]] = {}
         self._only_size = {node: _only_size(past) for node, past in self.histories.items()}
+
+    def copy(self) -> "VmSizes":
+        """In which nothing counts as changed."""
+        other = VmSizes()
+        other.histories, other._only_size = self.histories.copy(), self._only_size.copy()
+        return other
 
     def note_comment(self, job: Job) -> None:
         try:
@@ -66,9 +73,10 @@ class VmSizes:
     def of_nodes(self, nodes: Iterable[Node], config: Azure) -> list[tuple[Node, Host]]:
         """Azure's nodes with today's sizes. One that has never shown its size is like its twins."""
         sized, unknown = [], []
+        is_covered = cache(lambda queues: any(map(config.covers, queues)))
         twins: dict[object, dict[Vm, Host]] = defaultdict(dict)
         for node in nodes:
-            if not any(map(config.covers, node.queues)):
+            if not is_covered(node.queues):
                 continue
             if host := self._described(node) or _configured(node, config):
                 sized.append((node, host))

@@ -4,6 +4,7 @@ import base64
 import gzip
 import json
 import random
+import re
 from typing import NamedTuple
 
 from hpc_collectors.prometheus import RangeQueries, Series
@@ -31,6 +32,7 @@ class SimulatedGpuSlurm(SimulatedSlurm, RangeQueries):
     def query_range(self, query: str, start: int, end: int, step: int) -> list[Series]:
         """Answers the two queries of `gpu_metrics`: each job's mean, and its number of GPUs."""
         found = []
+        seconds = int(re.findall(r"\[(\d+)s", query)[-1])  # that each mean reaches back
         for job in self.world.running_on_gpus(end):
             habit, began = self._habit(job), job.started or 0
             values = [
@@ -38,7 +40,7 @@ class SimulatedGpuSlurm(SimulatedSlurm, RangeQueries):
                     at,
                     "1"
                     if query.startswith("count")
-                    else str(habit.mean(max(began, at - step), at)),
+                    else str(habit.mean(max(began, at - seconds), at)),
                 )
                 for at in map(float, range(start, end + 1, step))
                 if at > began

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from hpc_collectors.errors import CollectionError
-from hpc_collectors.gridengine.files import MARK
+from hpc_collectors.log_files import MARK
 from hpc_collectors.records import Job, Node
 from hpc_collectors.tools import Command
 from hpc_exporter.demo.tools import SimulatedTools
@@ -30,6 +30,7 @@ _OUTCOMES = {
     "cancelled": "100:137",
     "timeout": "37:137",
     "out_of_memory": "37:137",
+    "node_fail": "19:0",
 }
 _QUEUE_LETTERS = {"down": "au", "drained": "d"}
 # The accounting file is never made. An offset in it stands for a time, at this rate.
@@ -64,6 +65,7 @@ class SimulatedGridEngine(SimulatedTools):
             "-sp": _ENVIRONMENT,
             "-sq": "".join(f"qname {queue}\nh_rt INFINITY\n" for queue in QUEUES),
             "-sconf": "reporting_params accounting=true\n",
+            "-srqs": "",
             "-ssconf": "schedd_job_info true\n",
         }
         return [answers[args[0]]]

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any
@@ -32,12 +33,12 @@ class SimulatedOar(SimulatedTools):
             case "oarnodes", "--json":
                 return _pretty(self._resources(now))
             case "oarnodes", "--sql", _, "--json":
-                down = {out.node for out in self.world.outages() if out.state == "down"}
+                down = self._suspicions(now)
                 return _pretty(pair for pair in self._resources(now) if pair[1]["host"] in down)
             case "oarnodes", "--events", *_:
                 return ["{}\n"]
             case "oarstat", "--gantt", _, "--json":
-                return _pretty([("dead_resources", self._state_log())])
+                return _pretty([("dead_resources", self._state_log(now))])
             case "oarstat", "-f", "--json":
                 return _pretty(self._entries(self.world.active(now)))
             case "oarstat", "-f", "-j", *others, "--json":
@@ -65,12 +66,19 @@ class SimulatedOar(SimulatedTools):
             return filter(is_reservation, self.world.active(now))
         return [] if "notActive" in where else None  # no queue is stopped
 
-    def _state_log(self) -> dict[str, Any]:
-        began = {out.node: out.start for out in self.world.outages() if out.state == "down"}
+    def _suspicions(self, now: int) -> dict[str, list[tuple[int, int, str]]]:
+        found = defaultdict(list)
+        for out in self.world.outages(now):
+            if out.state == "down":
+                found[out.node].append((out.start, out.end or 0, "Suspected"))
+        return found
+
+    def _state_log(self, now: int) -> dict[str, Any]:
+        of_node = self._suspicions(now)
         return {
-            str(core): [[began[host.name], 0, "Suspected"]]
+            str(core): of_node[host.name]
             for host in self.world.hosts
-            if host.name in began
+            if host.name in of_node
             for seat in range(SEATS_PER_NODE)
             for core in self._cores(host, seat)
         }
@@ -137,7 +145,7 @@ class SimulatedOar(SimulatedTools):
     def _resources(self, now: int) -> Members:
         users = {core: job.raw_id for job in self.world.active(now) for core in self._assigned(job)}
         for host in self.world.hosts:
-            fault = host.fault and host.fault[0]
+            fault, _ = self.world.fault_of(host, now) or ("", "")
             for seat in range(SEATS_PER_NODE):
                 socket = self._host_numbers[host.name] * SEATS_PER_NODE + seat + 1
                 for core in self._cores(host, seat):
@@ -196,6 +204,11 @@ def _events(job: Job, number: int) -> list[dict[str, Any]]:
         return []
     if job.state in _EXIT_CODES:
         told = {"SWITCH_INTO_TERMINATE_STATE": f"[bipbip {number}] Ask to change the job state"}
+    elif job.state == "node_fail":
+        told = {
+            "EXIT_VALUE_OAREXEC": f"[bipbip] error of oarexec, exit value = 255; the job {number}"
+            f" is in Error and the node {job.hosts[0]} is Suspected"
+        }
     else:
         user = "oar" if job.state == "timeout" else job.user
         told = {"FRAG_JOB_REQUEST": f"User {user} requested to frag the job {number}"}

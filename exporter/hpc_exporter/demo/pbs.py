@@ -32,6 +32,7 @@ _OUTCOMES = {
     "cancelled": (91, 271),
     "timeout": (93, -29),
     "out_of_memory": (93, -27),
+    "node_fail": (93, -20),
 }
 _NODE_STATES = {"allocated": "job-busy", "down": "state-unknown,down", "drained": "offline"}
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from hpc_collectors.errors import CommandFailed
 from hpc_collectors.records import Job, Node, Selection
 from hpc_collectors.tools import Command
-from hpc_exporter.demo import azure, slurm_policies
+from hpc_exporter.demo import azure, slurm_capacity, slurm_policies
 from hpc_exporter.demo.tools import SimulatedTools
 from hpc_exporter.demo.world import HISTORY_SECONDS
 
@@ -59,14 +59,24 @@ Backfilling stats
 _SACCT_FIELDS = """Account AdminComment AllocCPUS AllocTRES Cluster Elapsed ElapsedRaw Eligible End
 JobID JobIDRaw JobName MaxRSS NCPUS NNodes NodeList NTasks Partition QOS ReqCPUS ReqMem Reservation
 Start State Submit TimelimitRaw TotalCPU TRESUsageInTot User
-DerivedExitCode ExitCode FailedNode StdErr StdOut WorkDir"""
-# The ExitCode of a job, and the State and ExitCode of its script.
+DerivedExitCode ExitCode FailedNode StdErr StdOut SubmitLine WorkDir"""
+# By its death or else its state: the State and ExitCode of a job, and those of its script.
 _ENDINGS = {
-    "failed": ("1:0", "FAILED", "1:0"),
-    "cancelled": ("0:0", "CANCELLED", "0:15"),
-    "timeout": ("0:0", "CANCELLED", "0:15"),
-    "out_of_memory": ("0:125", "OUT_OF_MEMORY", "0:125"),
+    "failed": ("FAILED", "1:0", "FAILED", "1:0"),
+    "cancelled": ("CANCELLED by 1234", "0:0", "CANCELLED", "0:15"),
+    "timeout": ("TIMEOUT", "0:0", "CANCELLED", "0:15"),
+    "out_of_memory": ("OUT_OF_MEMORY", "0:125", "OUT_OF_MEMORY", "0:125"),
+    "exit_code": ("FAILED", "127:0", "FAILED", "127:0"),
+    "signal": ("FAILED", "0:11", "CANCELLED", "0:11"),
+    "output_file": ("FAILED", "0:53", "CANCELLED", "0:53"),
+    "launch_failed": ("CANCELLED by 0", "0:0", "CANCELLED", ""),
+    "node_failure": ("NODE_FAIL", "1:0", "CANCELLED", ""),
+    "preempted": ("PREEMPTED", "0:0", "CANCELLED", "0:15"),
+    "requeued": ("REQUEUED", "0:0", "CANCELLED", "0:15"),
+    "dependency": ("CANCELLED", "0:0", "", ""),
+    "deadline": ("DEADLINE", "1:0", "", ""),
 }
+_UNUSED: Row = {"totalcpu": "00:00:00", "maxrss": 0, "tresusageintot": "cpu=00:00:00,mem=0"}
 _RAW_STATES = {"down": 2049, "drained": 514}
 
 
@@ -87,8 +97,10 @@ class SimulatedSlurm(SimulatedTools):
                 return map(self._live_step, (job for job in self._named(args, now) if job.cpu_used))
             case "sshare":
                 return self._sshare(now)
+            case "sacctmgr" if "event" in args and any(arg.endswith("TRES") for arg in args):
+                return slurm_capacity.events(self.world, now)
             case "sacctmgr" if "event" in args:
-                return self._events()
+                return self._events(now)
             case "sdiag":
                 return [self._sdiag(now), *slurm_policies.sdiag_sections(self.world, now)]
         config = _CONFIG.format(name=self.name, kept_days=HISTORY_SECONDS // 86400)
@@ -159,9 +171,18 @@ class SimulatedSlurm(SimulatedTools):
         separator = next(arg.partition("=")[2] for arg in args if arg.startswith("--delimiter"))
         yield separator.join(fields) + separator + "\n"
         for job in jobs:
-            rows = [self._run_row(job)]
+            death = self.world.death_of(job)
+            usual = (job.state.upper(), "0:0") * 2
+            state, code, *of_script = _ENDINGS.get(death or "") or _ENDINGS.get(job.state, usual)
+            rows = [self._run_row(job) | {"state": state, "exitcode": code}]
+            if death == "node_failure":
+                rows[0]["failednode"] = job.hosts[0]
+            if death == "step_failed":
+                rows[0]["derivedexitcode"] = "3:0"
             if job.started and "-X" not in args:
-                rows.append(rows[0] | _step_row(job))
+                rows.append(rows[0] | _step_row(job, "batch", *of_script))
+                if death == "step_failed":
+                    rows.append(rows[0] | _step_row(job, "0", "FAILED", "3:0") | _UNUSED)
             for row in rows:
                 yield separator.join(str(row.get(key, "")) for key in keys) + separator + "\n"
 
@@ -174,7 +195,6 @@ class SimulatedSlurm(SimulatedTools):
             "account": job.account,
             "cluster": self.name,
             "partition": job.queue,
-            "state": "CANCELLED by 1234" if job.state == "cancelled" else job.state.upper(),
             "submit": job.submitted,
             "eligible": job.eligible or "Unknown",
             "start": job.started or ("None" if job.ended else "Unknown"),
@@ -193,16 +213,17 @@ class SimulatedSlurm(SimulatedTools):
             "nodelist": ",".join(job.hosts) or "None assigned",
             "qos": job.qos,
             "reqcpus": job.cpus,
-            "exitcode": _ENDINGS[job.state][0] if job.state in _ENDINGS else "0:0",
+            "submitline": "sbatch job.sh",
             "derivedexitcode": "0:0",
             "workdir": f"/home/{job.user}",
             "stdout": f"/home/{job.user}/slurm-%j.out",
         }
 
-    def _events(self) -> Iterator[str]:
+    def _events(self, now: int) -> Iterator[str]:
         yield "NodeName|TimeStart|TimeEnd|StateRaw|User|Reason\n"
-        for out in self.world.outages():
-            yield f"{out.node}|{out.start}|Unknown|{_RAW_STATES[out.state]}|root(0)|{out.reason}\n"
+        for out in self.world.outages(now):
+            times = f"{out.start}|{out.end or 'Unknown'}"
+            yield f"{out.node}|{times}|{_RAW_STATES[out.state]}|root(0)|{out.reason}\n"
 
     def _sshare(self, now: int) -> Iterator[str]:
         yield "Account|User|Partition|FairShare\nroot|||\n"
@@ -274,14 +295,12 @@ def _usage(job: Job) -> str:
     return f"cpu={_clock(int(job.cpu_used or 0))},energy=0,mem={job.memory_used},pages=0"
 
 
-def _step_row(job: Job) -> Row:
-    step: Row = {"jobid": f"{job.id}.batch", "jobidraw": f"{job.raw_id}.batch", "ntasks": 1}
+def _step_row(job: Job, name: str, state: str, code: str) -> Row:
+    step: Row = {"jobid": f"{job.id}.{name}", "jobidraw": f"{job.raw_id}.{name}", "ntasks": 1}
     step |= dict.fromkeys(("user", "partition", "timelimitraw", "reqmem", "admincomment"), "")
-    if job.state in _ENDINGS:
-        _, step["state"], step["exitcode"] = _ENDINGS[job.state]
     if job.ended:
         step |= {"maxrss": job.memory_used, "tresusageintot": _usage(job)}
-    return step | {"jobname": "batch"}
+    return step | {"jobname": name, "state": state, "exitcode": code}
 
 
 def _node_row(node: Node, now: int) -> Row:

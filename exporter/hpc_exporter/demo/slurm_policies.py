@@ -10,6 +10,7 @@ from functools import lru_cache
 
 from hpc_collectors.records import Job, Node
 from hpc_collectors.tools import Command
+from hpc_exporter.demo.accounts import DEPARTMENTS, PARENTS
 from hpc_exporter.demo.world import QUEUES, SEATS_PER_NODE, World
 
 SETTINGS = """\
@@ -34,8 +35,15 @@ def answer(command: Command, world: World, now: int) -> Iterable[str] | None:
     args = command.args
     if command.tool == "sprio":
         return _priority_parts(world.find(int(args[args.index("-j") + 1]), now))
+    if command.tool == "scontrol" and "job" in args and (job := world.find(int(args[-1]), now)):
+        return [f"JobId={job.raw_id} NumNodes={job.nodes}-{job.nodes}\n"]
     if command.tool == "sshare" and "-a" not in args:
         return _account_shares(world, now)
+    if command.tool == "sacctmgr" and "withdeleted" in args:
+        parents = dict.fromkeys(DEPARTMENTS, "root") | PARENTS
+        return ["Account|ParentName\nroot|\n", *(f"{a}|{p}\n" for a, p in parents.items())]
+    if command.tool == "sacctmgr" and "format=Name,Flags,UsageFactor" in args:
+        return ["normal||1.000000\nhigh||1.000000\n"]
     if command.tool == "sacctmgr" and "qos" in args:
         return ["normal|||1.000000\nhigh|||1.000000\n"]
     for subject, printer in (
@@ -152,7 +160,7 @@ def _licenses(world: World, now: int) -> Iterator[str]:
 def _reservations(world: World, now: int) -> Iterator[str]:
     course = now - now % (_COURSE_HOURS * 3600)
     for name, queue, start, hours, flags in (
-        ("course", "short", course, _COURSE_HOURS, "DAILY"),
+        ("course", "short", course, _COURSE_HOURS, "DAILY,MAGNETIC"),
         ("firmware", "long", _maintenance_start(now), 8, "MAINT"),
     ):
         hosts = [host.name for host in world.hosts if host.queue == queue]
@@ -188,27 +196,33 @@ def _account_shares(world: World, now: int) -> Iterator[str]:
 def _limits(world: World, now: int) -> Iterator[str]:
     cpus: Counter[str] = Counter()
     high_jobs: Counter[str] = Counter()
+    committed: Counter[str] = Counter()
     for job in world.active(now):
         if job.started:
             cpus[job.account] += job.cpus or 0
+            committed[job.account] += (job.cpus or 0) * ((job.time_limit or 0) - (job.elapsed or 0))
             high_jobs[job.user] += job.qos == "high"
     all_cpus = len(world.hosts) * SEATS_PER_NODE * world.seat_cpus
     budget = all_cpus * 10_000
 
-    def association(account: str, parent: str, limits: str) -> str:
+    def association(account: str, parent: str, limits: str, user: str = "") -> str:
         return (
-            f"ClusterName=demo Account={account} UserName= Partition= ID=1 ParentAccount={parent}"
-            f" Lineage=/ DefAssoc=No GrpJobs=N(0) {limits} MinPrioThresh=\n"
+            f"ClusterName=demo Account={account} UserName={user} Partition= ID=1"
+            f" ParentAccount={parent} Lineage=/ DefAssoc=No GrpJobs=N(0) {limits} MinPrioThresh=\n"
         )
 
     yield "Current Association Manager state\nAssociation Records\n"
     yield association("root", "", "GrpSubmitJobs=N(1)")
-    for place, name in enumerate(_members(world)):
+    yield from (association(name, "root(1)", "") for name in sorted(set(PARENTS.values())))
+    for place, (name, members) in enumerate(_members(world).items()):
         days = (now / _DAY + place * 6) % 30
         spent = budget - 1 if name == _SPENT_ACCOUNT else int(budget * days / 36)
         most = max(all_cpus // 2, cpus[name])
         limits = f"GrpTRES=cpu={most}({cpus[name]}) GrpTRESMins=cpu={budget}({spent})"
-        yield association(name, "root(1)", limits)
+        limits += f" GrpTRESRunMins=cpu=N({committed[name] // 60})"
+        yield association(name, f"{PARENTS.get(name, 'root')}(1)", limits)
+        each = f"GrpTRESMins=cpu=N({spent // len(members)})"
+        yield from (association(name, "", each, f"{user}(1)") for user in members)
     most = max(3, max(high_jobs.values(), default=0))
     users = " ".join(f"{user}(1)={{MaxJobsPU={most}({n})}}" for user, n in high_jobs.items())
     yield f"QOS Records\nQOS=high(2) UsageRaw=0 MaxWallPJ= Account Limits= User Limits= {users}\n"

@@ -11,7 +11,10 @@ from functools import lru_cache
 from itertools import starmap
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from hpc_collectors.records import Capacity, Job, Node, Outage
+from hpc_exporter.demo import troubles
 
 SEATS_PER_NODE = 4
 MEMORY_PER_CPU = 4 << 30
@@ -31,6 +34,7 @@ _QUICK_LANES = 2  # these turn over in minutes, so that a newcomer sees the figu
 _OUTCOMES = ("completed",) * 14 + ("failed", "failed", "cancelled", "timeout", "out_of_memory")
 _FAULTS = {3: ("down", "no reply to ping"), 6: ("drained", "disk replacement")}
 _FAULT_EVERY = 200  # nodes
+_FEWEST_HOSTS = 8
 _KEPT_JOBS = 4096
 
 
@@ -57,7 +61,7 @@ class World:
             f"{names[n % len(names)]}{n // len(names) or ''}"
             for n in range(users or max(12, jobs // 50))
         ]
-        self.hosts = [_host(number) for number in range(max(8, jobs // 10))]
+        self.hosts = [_host(number) for number in range(max(_FEWEST_HOSTS, jobs // 10))]
         seats = [host for host in self.hosts if not host.fault for _ in range(SEATS_PER_NODE)]
         chance = random.Random(seed)
         self._lanes = []
@@ -65,7 +69,11 @@ class World:
         for lane in range(jobs):
             period = 300 if lane < _QUICK_LANES else chance.choice(_PERIODS)
             host = seats[lane] if lane < len(seats) else None
-            self._lanes.append(_Lane(period, chance.randrange(period), host))
+            offset = chance.randrange(period)
+            if host and host.name in troubles.PERIODS:
+                period = troubles.PERIODS[host.name]
+                offset = 0 if host.name == troubles.REPEAT_OFFENDER else offset % period
+            self._lanes.append(_Lane(period, offset, host))
         # Tools ask for the same job again and again, and one that has ended stays as it is.
         self._ended_job = lru_cache(_KEPT_JOBS)(lambda lane, turn: self._make(lane, turn, 1 << 62))
 
@@ -122,14 +130,32 @@ class World:
             if lane.host and (job := self._job(number, self._turn(number, now), now)).started:
                 running[lane.host.name].append(job)
         for host in self.hosts:
-            yield self._node(host, running[host.name])
+            yield self._node(host._replace(fault=self.fault_of(host, now)), running[host.name])
 
-    def outages(self) -> Iterator[Outage]:
-        """The faults have been there since the demo's time began."""
+    def fault_of(self, host: Host, now: int) -> tuple[str, str] | None:
+        """Its state and the reason, while it is out of service."""
+        out = host.name == troubles.REPEAT_OFFENDER and troubles.outage_at(now - now % _DAY)
+        return (out.state, out.reason) if out and now < (out.end or 0) else host.fault
+
+    def death_of(self, job: Job) -> str | None:
+        """How a job ended, where that says more than its state; see troubles.py."""
+        turn, lane = divmod(int(job.raw_id), len(self._lanes))
+        if not job.ended or len(self.hosts) <= _FEWEST_HOSTS:
+            return None
+        if job.hosts:
+            return troubles.death(job.hosts[0], lane % SEATS_PER_NODE, turn, job.ended)
+        return troubles.death_in_the_queue(job, turn + lane)
+
+    def outages(self, now: int) -> Iterator[Outage]:
+        """The lasting faults have been there since the demo's time began."""
         for host in self.hosts:
             if host.fault:
                 state, reason = host.fault
                 yield Outage(node=host.name, start=_EPOCH, end=None, state=state, reason=reason)
+            elif host.name == troubles.REPEAT_OFFENDER:
+                midnights = range(now - now % _DAY - HISTORY_SECONDS, now + 1, _DAY)
+                for out in filter(None, map(troubles.outage_at, midnights)):
+                    yield replace(out, end=None) if now < (out.end or 0) else out
 
     def _node(self, host: Host, jobs: list[Job]) -> Node:
         total = self.seat_cpus * SEATS_PER_NODE
@@ -194,25 +220,37 @@ class World:
             qos="high" if number % 7 == 0 else "normal",
         )
         if host:
-            self._run(job, chance, submitted, period, now)
+            death = troubles.death(host.name, lane % SEATS_PER_NODE, turn, submitted + period)
+            started = submitted + int(period * 0.4 * chance.random() ** 2)
+            if death in troubles.AT_ONCE:
+                started = submitted + period - 1
+            elif death == "time_limit":
+                job.time_limit = (submitted + period - started) // 60 * 60
+                started = submitted + period - job.time_limit
+            elif host.name == troubles.REPEAT_OFFENDER and (out := troubles.outage_at(submitted)):
+                started = max(started, out.end or 0)
+            self._run(job, chance, started, submitted + period, now)
+            if death and job.ended:
+                job.state = troubles.final_state(death)
+                job.memory_used = job.memory if death == "out_of_memory" else job.memory_used
             job.hosts = (host.name,) if job.started else ()
         else:
             self._wait(job, chance, submitted + period, now)
         return job
 
-    def _run(self, job: Job, chance: random.Random, submitted: int, period: int, now: int) -> None:
-        started = submitted + int(period * 0.4 * chance.random() ** 2)
+    def _run(self, job: Job, chance: random.Random, started: int, end: int, now: int) -> None:
+        if idle := chance.random() < 0.25:  # a program of its own, or the others would excuse it
+            job.name += "-test"
         if now < started:
             return
         assert job.cpus and job.memory
         job.state, job.reason, job.started = "running", "", started
-        job.elapsed = min(now, submitted + period) - started
-        idle = chance.random() < 0.25
+        job.elapsed = min(now, end) - started
         busy = chance.uniform(0.02, 0.3) if idle else chance.uniform(0.7, 0.99)
         job.cpu_used = float(int(job.elapsed * job.cpus * busy))
         job.memory_used = int(job.memory * chance.uniform(0.03, 0.95)) >> 10 << 10
-        if now >= submitted + period:
-            job.state, job.ended = chance.choice(_OUTCOMES), submitted + period
+        if now >= end:
+            job.state, job.ended = chance.choice(_OUTCOMES), end
 
     def _wait(self, job: Job, chance: random.Random, cancelled: int, now: int) -> None:
         kind = chance.random()

@@ -1,5 +1,6 @@
-"""The table of what each cluster had to offer, for the time that the daemon watched it."""
+"""The table of what each cluster had to offer, by its scheduler's log or as the daemon saw."""
 
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from hpc_collectors.spans import Span
@@ -29,14 +30,29 @@ _IS_SOUND = f"until - since BETWEEN 1 AND {_ROW_SECONDS}" + "".join(
 )
 
 
+def row_start(moment: int) -> int:
+    return moment - moment % _ROW_SECONDS
+
+
+def row_after(moment: int) -> int:
+    """Where the next row begins."""
+    return row_start(moment) + _ROW_SECONDS
+
+
+def in_rows(span: Span) -> Iterator[Span]:
+    for start in range(row_start(span.start), span.end, _ROW_SECONDS):
+        if (
+            part := Span(max(start, span.start), min(start + _ROW_SECONDS, span.end))
+        ).end > part.start:
+            yield part
+
+
 def add(db: Database, cluster: str, span: Span, resources: Resources) -> None:
     """Leaves out time that is already there, as after the clock was set back."""
     query = f"SELECT since, until FROM capacity WHERE cluster = ? AND since < ? AND {_IS_SOUND}"
     latest = db.execute(f"{query} ORDER BY since DESC LIMIT 1", (cluster, span.end)).fetchone()
     since, until = latest or (0, 0)
-    start = max(span.start, until)
-    while start < span.end:
-        end = min(span.end, start - start % _ROW_SECONDS + _ROW_SECONDS)
+    for start, end in in_rows(Span(max(span.start, until), span.end)):
         if start != until or start % _ROW_SECONDS == 0:
             since = start
             query = "INSERT OR REPLACE INTO capacity (cluster, since) VALUES (?, ?)"
@@ -46,7 +62,17 @@ def add(db: Database, cluster: str, span: Span, resources: Resources) -> None:
             f"UPDATE capacity SET until = ?, {sums} WHERE cluster = ? AND since = ?",
             (end, *(count * (end - start) for count in resources), cluster, since),
         )
-        start = until = end
+        until = end
+
+
+def replace(db: Database, cluster: str, rows: Sequence[Watched]) -> None:
+    """They take the place of all that is stored of their quarters of an hour."""
+    query = (
+        f"DELETE FROM capacity WHERE cluster = ?1 AND since >= ?2 AND since < ?2 + {_ROW_SECONDS}"
+    )
+    db.executemany(query, ((cluster, row_start(row.span.start)) for row in rows))
+    values = ((cluster, *row.span, *row.seconds) for row in rows)
+    db.executemany("INSERT INTO capacity VALUES (?, ?, ?, ?, ?, ?, ?)", values)
 
 
 def has_any_before(db: Database, cluster: str, cutoff: int) -> bool:

@@ -8,14 +8,25 @@ from msgspec.structs import astuple
 
 from hpc_collectors.azure.vm import Vm
 from hpc_collectors.records import Listing
+from hpc_exporter.config.azure import ShareRule
 from hpc_exporter.ledger import clock
 from hpc_exporter.ledger.intact import Amount, any_rows, intact_rows
 from hpc_exporter.ledger.prices import VmKey, vm_key, vm_of
-from hpc_exporter.ledger.store import Database
+from hpc_exporter.ledger.store import Database, number
 
 _TABS_KEPT_SECONDS = 35 * 86400
 _WAITING_KEPT_SECONDS = 366 * 86400
-_TABS = "SELECT job, started, until, amount, seconds, currency FROM charges WHERE cluster = ?"
+_COLUMNS = "job, started, until, amount, seconds, currency, per_hour"
+_TABS = f"SELECT {_COLUMNS} FROM charges WHERE cluster = ?"
+# A tab with a damaged number keeps only its seconds, which then stand for its amount.
+_IS_SOUND = """typeof(per_hour) = 'real' AND per_hour >= 0 AND typeof(amount) = 'real'
+    AND typeof(until) = 'integer' AND typeof(seconds) = 'integer'"""
+_TAKE_OFF_METER = f"""UPDATE charges SET
+    amount = amount + per_hour * (:reading - until) / 3600,
+    seconds = CASE WHEN {_IS_SOUND} THEN seconds + :reading - until ELSE :reading - started END,
+    currency = CASE WHEN {_IS_SOUND} THEN currency ELSE 'lost' END,
+    until = :reading, per_hour = NULL, updated = :updated
+    WHERE cluster = :cluster AND per_hour IS NOT NULL"""
 
 
 class Tab(msgspec.Struct, array_like=True, frozen=True, gc=False):
@@ -31,6 +42,8 @@ class Tab(msgspec.Struct, array_like=True, frozen=True, gc=False):
     amount: Amount = 0
     seconds: int = 0  # that the amount is for
     currency: str = ""  # if it is not today's, the seconds stand for the amount
+    # While it is on the meter: the rate at which it is also charged from `until` to the reading.
+    per_hour: Amount | None = None
 
 
 class Part(msgspec.Struct, array_like=True, frozen=True, gc=False):
@@ -41,6 +54,9 @@ class Part(msgspec.Struct, array_like=True, frozen=True, gc=False):
     by_largest: float
     nodes: tuple[str, ...] = ()  # empty where it is unknown with whom the job shares them
     least_load: float = 0  # the share of each node's CPUs that it is sure to hold
+
+    def vms(self, rule: ShareRule) -> float:
+        return self.by_largest if rule == "largest" else self.by_cpus
 
 
 class FinishedRun(msgspec.Struct, array_like=True, gc=False):
@@ -56,17 +72,26 @@ class FinishedRun(msgspec.Struct, array_like=True, gc=False):
     from_partition: bool = False
     cpus_guessed: bool = False
 
+    @property
+    def raw_id(self) -> str:
+        return self.key.rpartition("/")[0]
+
 
 class Charges(NamedTuple):
     cluster: str
 
     def tabs(self, db: Database) -> dict[tuple[str, int], Tab]:
-        """By job and start: quicker than a `tab` for each. Only old releases left settled ones."""
-        found = intact_rows(db, Tab, f"{_TABS} AND settled = 0", self.cluster)
-        return {(tab.job, tab.started): tab for tab in found}
+        """Those off the meter, by job and start. Only old releases left settled ones."""
+        query = f"{_TABS} AND per_hour IS NULL AND settled = 0"
+        return {(tab.job, tab.started): tab for tab in intact_rows(db, Tab, query, self.cluster)}
+
+    def jobs_with_tabs(self, db: Database) -> set[str]:
+        """Those off the meter for which `tab` may find one, be it settled or damaged."""
+        query = "SELECT job FROM charges WHERE cluster = ? AND per_hour IS NULL"
+        return {job for (job,) in any_rows(db, query, self.cluster)}
 
     def tab(self, db: Database, job: str, started: int, until: int) -> Tab:
-        """The job's tab for a time that overlaps this one, or else an empty one."""
+        """Of a job off the meter: its tab for a time that overlaps this one, or an empty one."""
         query = f"{_TABS} AND job = ? AND (started = ? OR started < ? AND until > ?)"
         rows = any_rows(db, f"{query} ORDER BY started", self.cluster, job, started, until, started)
         if not rows:
@@ -74,7 +99,7 @@ class Charges(NamedTuple):
         try:
             return msgspec.convert(rows[-1], Tab)
         except msgspec.ValidationError:  # by what is left of it, so that nothing is charged twice
-            _, since, last, _, seconds, _ = rows[-1]
+            _, since, last, _, seconds, *_ = rows[-1]
             last = last if isinstance(last, int) else until
             seconds = seconds if isinstance(seconds, int) else last - started
             return Tab(job, int(since), last, 0, seconds, "lost")
@@ -82,9 +107,36 @@ class Charges(NamedTuple):
     def save(self, db: Database, tabs: Iterable[Tab], now: int) -> None:
         updated = clock.stamp(db, now)
         db.executemany(
-            "INSERT OR REPLACE INTO charges VALUES (?, ?, ?, ?, ?, ?, ?, 0, ?)",
+            f"INSERT OR REPLACE INTO charges (cluster, {_COLUMNS}, settled, updated)"
+            " VALUES (?, ?, ?, ?, ?, ?, ?, ?, 0, ?)",
             ((self.cluster, *astuple(tab), updated) for tab in tabs),
         )
+
+    def meter_reading(self, db: Database, now: int) -> int:
+        """One that is lost is taken to be the time of the last charge."""
+        those = "WHERE cluster = ? AND {} BETWEEN 0 AND 1 << 40"
+        return (
+            number(db, f"SELECT max(reading) FROM meters {those.format('reading')}", *self)
+            or number(db, f"SELECT max(until) FROM charged_rates {those.format('until')}", *self)
+            or now
+        )
+
+    def meter_keeper(self, db: Database) -> object:
+        rows = any_rows(db, "SELECT keeper FROM meters WHERE cluster = ?", *self)
+        return rows[0][0] if rows else None
+
+    def save_meter(self, db: Database, reading: int, keeper: str) -> None:
+        db.execute("INSERT OR REPLACE INTO meters VALUES (?, ?, ?)", (*self, reading, keeper))
+
+    def take_off_meter(
+        self, db: Database, reading: int, now: int, jobs: Iterable[str] | None = None
+    ) -> None:
+        """Puts on the tabs of these jobs, or of all, what the meter has charged them."""
+        values = {"cluster": self.cluster, "reading": reading, "updated": clock.stamp(db, now)}
+        if jobs is None:
+            db.execute(_TAKE_OFF_METER, values)
+        else:
+            db.executemany(f"{_TAKE_OFF_METER} AND job = :job", (values | {"job": j} for j in jobs))
 
     def close(self, db: Database, tab: Tab) -> None:
         query = "DELETE FROM charges WHERE cluster = ? AND job = ? AND started = ?"
@@ -117,7 +169,7 @@ class Charges(NamedTuple):
         return taken
 
     def prune(self, db: Database, now: int) -> None:
-        query = "DELETE FROM charges WHERE cluster = ? AND updated < ?"
+        query = "DELETE FROM charges WHERE cluster = ? AND updated < ? AND per_hour IS NULL"
         db.execute(query, (self.cluster, now - _TABS_KEPT_SECONDS))
         query = "DELETE FROM waiting_runs WHERE cluster = ? AND ended < ?"
         db.execute(query, (self.cluster, now - _WAITING_KEPT_SECONDS))

@@ -34,8 +34,9 @@ _JSON: dict[tuple[str, str], Any] = {
     ("node_sizes", "sizes"): list[SizePeriod],
     ("waiting_runs", "run"): FinishedRun,
 }
-# Runs have their own test. Even a damaged row of the last two keeps a run from counting twice.
-_LEFT_ALONE = ("runs", "run_nodes", "counted_before", "charges")
+# Runs have their own test, and a damaged digest is passed over.
+# Even a damaged row of the last two keeps a run from counting twice.
+_LEFT_ALONE = ("runs", "run_nodes", "digests", "counted_before", "charges")
 _WITHOUT_NULLS = ("progress", "consumers", "totals", "capacity")
 _NUMBER = ("integer", "real")
 _KINDS = {"INTEGER": _NUMBER, "REAL": _NUMBER, "TEXT": ("text",), "BLOB": ("blob", "text")}

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from hpc_exporter.ledger import losses, run_row
+from hpc_exporter.ledger import digests, losses, run_row
 from hpc_exporter.ledger.database import Database, bytes_used, format_of, number, reading_any_text
 from hpc_exporter.ledger.new_file import fill, new_file, progress_log
 from hpc_exporter.ledger.record import DamagedRecord, job_of
@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 RowsOf = Callable[[str, str], Iterable[Sequence[Any]]]  # from an old table's name, and its new one
 
-_MADE_ANEW = ("runs", "nodes", "run_nodes", "patrols")
+_MADE_ANEW = ("runs", "nodes", "run_nodes", "digests", "patrols")
 _FORMAT_1_TABLES = {
     "runs": "(cursor, run, ended, PRIMARY KEY (cursor, run))",
     "cursors": "(id INTEGER PRIMARY KEY, cluster, book, floor, read_to, settled_to, swept_to)",
@@ -94,7 +94,9 @@ def copy_tables(db: Database, version: int, rows_of: RowsOf) -> None:
 
 
 def finish(db: Database, last_seq: int, old_bytes: int) -> None:
-    """Notes how far the sequence numbers have got, and how much the file has grown."""
+    """Makes the digests, and notes how far the sequence numbers have got and the file has grown."""
+    for (cluster,) in db.execute("SELECT DISTINCT cluster FROM digests").fetchall():
+        digests.renew(db, cluster, 1 << 62, progress_log("making the ledger's digests"))
     used = ("SELECT max(seq) FROM runs", "SELECT max(seq) FROM consumers WHERE seq < 1 << 48")
     last_seq = max(last_seq, *(number(db, query) for query in used))
     db.execute("DELETE FROM sqlite_sequence")

@@ -49,6 +49,7 @@ class Progress(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     dropped_to: Moment = 0  # runs before this may have been counted, and are no longer stored
     knows_its_past: bool = False  # no run before a consumer's start, but those, was ever counted
     counts_from: dict[str, Moment] = {}  # how far back each consumer is to count
+    source: str = ""  # the `history_source` that was last read
 
     @classmethod
     def at(cls, now: int) -> "Progress":
@@ -77,6 +78,14 @@ class Progress(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
         self.read_to, self.ahead_to = min(self.read_to, now), min(self.ahead_to, believed)
         self.clear_at, self.swept_at = min(self.clear_at, now), min(self.swept_at, now)
         self._narrow(max(self.read_to, self.ahead_to))
+
+    def follow_source(self, source: str) -> None:
+        """A fuller source has runs that the last one had lost, wherever that was read."""
+        if source and source != self.source:
+            self.read_again(self.kept_from, self.read_to)
+            # Whether this one has forgotten them too shows when they are read.
+            self.unread, self.forgotten = spans.joined(self.unread, self.forgotten), []
+        self.source = source
 
     def plan_rereading(self, now: int, clear_at: int | None) -> None:
         """Looks for late records: after a backlog in the scheduler, and every few hours anyway."""

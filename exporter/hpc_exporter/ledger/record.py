@@ -1,25 +1,15 @@
-"""A run as it is stored: the values of the fields that are listed here, in this order.
+"""A run as it is stored: the values of its fields, in the order of their class.
 
-A new field goes at the end of its list and has a default, so that records of any age open.
+A new field goes at the end of its class and has a default, so that records of any age open.
 """
 
 import zlib
-from operator import attrgetter
 from typing import Any
 
 import msgspec
 from msgspec.structs import astuple, fields
 
 from hpc_collectors.records import Ending, Job
-
-JOB_FIELDS = """id raw_id user account queue state name count cpus memory nodes gpus submitted
-    eligible started ended elapsed time_limit reason reason_text admin_comment booting provisional
-    cpu_used memory_used sampled_at karma hosts qos reservation billing usable_cpus whole_nodes
-    shares_gpu resources runaway array_id interactive kinds candidate_queues licenses gpu_used
-    gpu_idle_for tasks gpu_memory_used gpu_busy gpu_is_idle request_form ending bill""".split()  # noqa: SIM905
-ENDING_FIELDS = """state_word exit_code signal output_path error_path energy failure_code cause
-    cancelled_by failed_node step step_state_word step_exit_code step_signal
-    first_started""".split()  # noqa: SIM905
 
 # A record's first byte tells its form: MessagePack's mark of a list, this one, or else zlib's.
 _PLAIN, _CHECKED = 0xDC, 1
@@ -41,51 +31,53 @@ class DamagedRecord(ValueError):
     """The bytes are not those of a run."""
 
 
-def _layout(kind: Any, names: list[str], **types: Any) -> Any:
-    known = {field.name: field for field in fields(kind)}
+def _layout(kind: Any, **types: Any) -> Any:
+    """A subclass that is stored as a list. With no new field, its instance can become a `kind`."""
     # A number comes back as the kind of number that it was.
     numbers = {int: int | float, int | None: int | float | None, float | None: int | float | None}
     layout = [
-        (f.name, types.get(f.name) or numbers.get(f.type, f.type), f.default)
-        for f in map(known.__getitem__, names)
+        (f.name, types.get(f.name) or numbers.get(f.type, f.type), f.default) for f in fields(kind)
     ]
-    return msgspec.defstruct(kind.__name__, layout, array_like=True, gc=False)
+    return msgspec.defstruct(kind.__name__, layout, bases=(kind,), array_like=True, gc=False)
 
 
-_Ending = _layout(Ending, ENDING_FIELDS)
-_Job = _layout(Job, JOB_FIELDS, ending=_Ending | None)
+_Job = _layout(Job, ending=_layout(Ending) | None, pieces=tuple[bytes, ...])
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(_Job).decode
-_of_job, _of_ending = attrgetter(*JOB_FIELDS), attrgetter(*ENDING_FIELDS)
-# The two do the same, but the first is twice as fast.
-_in_jobs_order: Any = (
-    astuple if tuple(JOB_FIELDS) == Job.__struct_fields__ else attrgetter(*Job.__struct_fields__)
-)
 
 
 def record_of(job: Job) -> bytes:
     """As format 2 stored it."""
-    stored = _Job(*_of_job(job))
-    stored.ending = job.ending and _of_ending(job.ending)
+    stored = _Job(*astuple(job))
+    stored.ending = job.ending and astuple(job.ending)
+    stored.pieces = job.pieces and tuple(map(record_of, job.pieces))
     return _encode(stored)
 
 
 def packed(job: Job) -> bytes:
     """The record with a checksum that shows a changed byte, and deflated if it is long."""
     if len(record := record_of(job)) <= _SHORT_BYTES:
-        record = bytes([_CHECKED]) + record
-        return record + zlib.crc32(record).to_bytes(4, "little")
+        return sealed(record)
     packer = zlib.compressobj(6, zlib.DEFLATED, _WINDOW_BITS, _MEMORY_LEVEL, zlib.Z_FIXED, _USUAL)
     return packer.compress(record) + packer.flush()
+
+
+def sealed(data: bytes) -> bytes:
+    marked = bytes([_CHECKED]) + data
+    return marked + zlib.crc32(marked).to_bytes(4, "little")
+
+
+def unsealed(data: bytes) -> bytes:
+    if zlib.crc32(data) != _CRC_OF_CHECKED:
+        raise ValueError("its checksum is wrong")
+    return data[1:-4]
 
 
 def job_of(record: Any) -> Job:
     """Opens a record, packed or not."""
     try:
         if (form := record[0]) == _CHECKED:
-            if zlib.crc32(record) != _CRC_OF_CHECKED:
-                raise ValueError("its checksum is wrong")
-            record = record[1:-4]
+            record = unsealed(record)
         elif form != _PLAIN:
             unpacker = zlib.decompressobj(_WINDOW_BITS, _USUAL)
             record = unpacker.decompress(record)
@@ -94,22 +86,11 @@ def job_of(record: Any) -> Job:
         stored = _decode(record)
     except (msgspec.DecodeError, zlib.error, ValueError, TypeError, IndexError) as error:
         raise DamagedRecord(str(error)) from None
-    if said := stored.ending:
-        stored.ending = Ending(
-            state_word=said.state_word,
-            exit_code=said.exit_code,
-            signal=said.signal,
-            failure_code=said.failure_code,
-            cause=said.cause,
-            cancelled_by=said.cancelled_by,
-            failed_node=said.failed_node,
-            step=said.step,
-            step_state_word=said.step_state_word,
-            step_exit_code=said.step_exit_code,
-            step_signal=said.step_signal,
-            output_path=said.output_path,
-            error_path=said.error_path,
-            energy=said.energy,
-            first_started=said.first_started,
-        )
-    return Job(*_in_jobs_order(stored))
+    # A copy into the class itself would take a sixth of the time of reading.
+    stored.__class__ = Job
+    if stored.ending:
+        stored.ending.__class__ = Ending
+    if stored.pieces:
+        stored.pieces = tuple(map(job_of, stored.pieces))
+    job: Job = stored
+    return job

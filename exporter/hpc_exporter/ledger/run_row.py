@@ -5,6 +5,7 @@ import zlib
 from typing import Any, NamedTuple
 
 from hpc_collectors.records import Job
+from hpc_exporter.ledger import digests
 from hpc_exporter.ledger.database import Database
 from hpc_exporter.ledger.record import packed
 
@@ -82,10 +83,12 @@ class RunRows:
     def __init__(self, db: Database) -> None:
         self._db = db
         self._node_ids: dict[tuple[str, str], int] = {}
+        self._hours: dict[str, int] = {}  # by cluster, in which the last run that was written ended
 
     def put(self, cluster: str, job: Job, seq: int | None = None) -> None:
         """Stores a run under the next sequence number, or in place of the one with `seq`."""
         seq = self.put_as_it_is(cluster, Columns.of(job), packed(job), seq)
+        self.outdate_digest(cluster, job)
         names = set(job.hosts)
         for width in (1, 2):
             if len(names) > _MOST_NAMES:
@@ -94,6 +97,11 @@ class RunRows:
             "INSERT OR IGNORE INTO run_nodes VALUES (?, ?, ?)",
             [(self._node_id(cluster, name), job.ended, seq) for name in names],
         )
+
+    def outdate_digest(self, cluster: str, job: Job) -> None:
+        if self._hours.get(cluster) != (hour := digests.hour_of(job)):
+            digests.outdate(self._db, cluster, hour)
+            self._hours[cluster] = hour
 
     def put_as_it_is(
         self, cluster: str, columns: Columns, record: Any, seq: int | None

@@ -49,6 +49,7 @@ class _Salvage:
         if version > 1:
             self._copy_runs()
         migration.finish(db, 0, self._pages.bytes)
+        db.execute("UPDATE meters SET keeper = ''")  # tabs that it remembers may be lost
         outcome = f"{number(db, 'SELECT count(*) FROM runs'):,} runs were carried over"
         if "runs" in self._harmed and self._note_losses():
             outcome += "; the scheduler will be asked for those that were lost"

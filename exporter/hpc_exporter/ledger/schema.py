@@ -43,6 +43,11 @@ TABLES = {
             node INTEGER, ended INTEGER, seq INTEGER,
             PRIMARY KEY (node, ended, seq)) WITHOUT ROWID""",
     ),
+    # What sums need of the runs that ended in an hour; NULL if that is outdated. See digests.py.
+    "digests": (
+        "CREATE TABLE digests (cluster TEXT, hour INTEGER, runs BLOB, PRIMARY KEY (cluster, hour))",
+        "CREATE INDEX outdated_digests ON digests (cluster, hour) WHERE runs IS NULL",
+    ),
     # When the runs ended that were lost to damage; see losses.py for this table and the next.
     "losses": (
         """CREATE TABLE losses (
@@ -68,11 +73,11 @@ TABLES = {
             cluster TEXT, consumer TEXT, run INTEGER, ended INTEGER,
             PRIMARY KEY (cluster, consumer, run)) WITHOUT ROWID""",
     ),
-    # Counters; `labels` is a JSON list of values.
+    # Counters; `labels` is a JSON list of values, and `per_hour` what `totals.accrue` adds.
     "totals": (
         """CREATE TABLE totals (
             cluster TEXT, name TEXT, labels TEXT, value REAL, updated INTEGER,
-            PRIMARY KEY (cluster, name, labels)) WITHOUT ROWID""",
+            per_hour REAL DEFAULT 0, PRIMARY KEY (cluster, name, labels)) WITHOUT ROWID""",
     ),
     # Stretches in which the daemon saw the nodes, with CPU and GPU seconds; see capacity.py.
     "capacity": (
@@ -82,7 +87,7 @@ TABLES = {
             unavailable_cpus INTEGER DEFAULT 0, unavailable_gpus INTEGER DEFAULT 0,
             PRIMARY KEY (cluster, since)) WITHOUT ROWID""",
     ),
-    # When nodes were out of service, by the scheduler's log or as we saw it; see outages.py.
+    # When nodes were out of service, as logged, as seen and as counted; see outages.py.
     "outages": (
         """CREATE TABLE outages (
             cluster TEXT, logged INTEGER, since INTEGER, until INTEGER,
@@ -116,12 +121,17 @@ TABLES = {
             per_hour REAL, meter TEXT, meter_id TEXT, category TEXT,
             PRIMARY KEY (cluster, currency, vm, step)) WITHOUT ROWID""",
     ),
-    # What running jobs have been charged so far, and which runs were settled lately.
+    # What running jobs have been charged so far; see charges.py for this table and the next.
     "charges": (
         """CREATE TABLE charges (
             cluster TEXT, job TEXT, started INTEGER, until INTEGER, amount REAL, seconds INTEGER,
-            currency TEXT, settled INTEGER, updated INTEGER,
+            currency TEXT, settled INTEGER, updated INTEGER, per_hour REAL,
             PRIMARY KEY (cluster, job, started)) WITHOUT ROWID""",
+    ),
+    # Until when the tabs that have a `per_hour` are charged, and who knows which they are.
+    "meters": (
+        """CREATE TABLE meters (
+            cluster TEXT PRIMARY KEY, reading INTEGER, keeper TEXT) WITHOUT ROWID""",
     ),
     # The VM sizes that each node has had, as JSON; see fleet.py for this table and the next three.
     "node_sizes": (

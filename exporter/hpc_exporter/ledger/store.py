@@ -55,6 +55,8 @@ class Ledger:
     It keeps SQLite's rollback journal and a connection per transaction, so that NFS is safe.
     """
 
+    rows_per_reading = 5000  # a reader holds writers off, so it lets go after this many
+
     def __init__(self, folder: Path, *, converts: bool = True, name: str = "ledger.sqlite") -> None:
         """Without `converts` it is never converted or repaired, and only a write creates it."""
         self.path = folder / name
@@ -67,6 +69,9 @@ class Ledger:
     def is_readable(self) -> bool:
         """False also while there is no file yet."""
         return os.access(self.path, os.R_OK)
+
+    def give_way(self) -> None:
+        """Called before each reading of a walk through the runs, while nothing is locked."""
 
     def prepare(self) -> None:
         """Creates, converts or repairs the file now. Those who use it will report a failure."""

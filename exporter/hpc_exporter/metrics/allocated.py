@@ -5,7 +5,7 @@ Use over a range is the counter's increase, plus this at the range's end, minus 
 
 from hpc_exporter.ledger.totals import OWNER
 from hpc_exporter.metrics.family import Built, Family, Group, sums
-from hpc_exporter.view.snapshot import Snapshot, records
+from hpc_exporter.view.snapshot import Snapshot
 
 _JOBS = "running and suspended jobs"
 
@@ -17,7 +17,7 @@ GPU = Family(
 
 def _allocated(snapshot: Snapshot) -> Built:
     cpu, gpu = sums(), sums()
-    for job in records(snapshot.queue):
+    for job in snapshot.started:
         # A completing job may be in the counters already.
         if job.elapsed is None or job.state not in ("running", "suspended") or job.booting:
             continue

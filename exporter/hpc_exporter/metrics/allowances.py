@@ -49,6 +49,24 @@ PARENT = Family(
     "hpc_account_info", ("account", "parent"), "1, with the account above it", summable=False
 )
 
+_GRANT = ("account", "resource")
+ALLOCATION_USED = Family(
+    "hpc_allocation_used_ratio",
+    _GRANT,
+    "Use over the config's allocation that is in force; absent while its period lacks runs",
+    summable=False,
+)
+ALLOCATION_ELAPSED = Family(
+    "hpc_allocation_elapsed_ratio", _GRANT, "The part of its period that has passed", summable=False
+)
+ALLOCATION_RUNS_OUT = Family(
+    "hpc_allocation_runs_out_timestamp_seconds",
+    _GRANT,
+    "When it is used up at the recent pace, or now if it is; absent if its period ends first, or"
+    " without a forecast",
+    summable=False,
+)
+
 
 def _used_ratio(limit: Limit) -> float:
     return limit.used / limit.value if limit.value else 1
@@ -89,8 +107,19 @@ def _shares(snapshot: Snapshot) -> Built:
     return built
 
 
+def _allocations(snapshot: Snapshot) -> Built:
+    rows = {(each.account, each.resource): each for each in records(snapshot.allocations)}
+    known = {key: row for key, row in rows.items() if row.complete}
+    return {
+        ALLOCATION_USED: {k: r.used / r.granted for k, r in known.items() if r.used is not None},
+        ALLOCATION_ELAPSED: {key: row.elapsed or 0 for key, row in rows.items()},
+        ALLOCATION_RUNS_OUT: {key: row.runs_out_at for key, row in rows.items() if row.runs_out_at},
+    }
+
+
 _TITLE = "Limits, budgets and shares"
 GROUPS = (
     Group(_TITLE, (USED, BUDGET, BUDGET_USED), _limits),
     Group(_TITLE, (SHARES, USAGE, FACTOR, LEVEL, PARENT), _shares),
+    Group(_TITLE, (ALLOCATION_USED, ALLOCATION_ELAPSED, ALLOCATION_RUNS_OUT), _allocations),
 )

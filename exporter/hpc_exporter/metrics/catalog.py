@@ -11,6 +11,7 @@ from hpc_exporter.metrics import (
     jobs,
     licenses,
     nodes,
+    outages,
     queues,
     reservations,
 )
@@ -20,6 +21,7 @@ GROUPS = (
     *allocated.GROUPS,
     *nodes.GROUPS,
     *each_node.GROUPS,
+    *outages.GROUPS,
     *queues.GROUPS,
     *licenses.GROUPS,
     *reservations.GROUPS,

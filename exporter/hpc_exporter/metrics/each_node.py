@@ -1,5 +1,6 @@
 """Series for single nodes, up to the config's `max_node_series`."""
 
+from hpc_collectors.node_parts import with_parts_in_trouble
 from hpc_collectors.records import Capacity, Node
 from hpc_exporter.analysis.nodes import in_trouble
 from hpc_exporter.ledger.totals import Labels
@@ -26,6 +27,11 @@ SINCE = Family(
     ("node",),
     "When a node in trouble was taken out",
     summable=False,
+)
+SUSPECT = Family(
+    "hpc_node_suspect",
+    ("node",),
+    "1 while a node is judged to kill jobs; other nodes have no series",
 )
 _FAMILIES = (STATE, QUEUE, CPUS, MEMORY, GPUS, LOAD, SINCE)
 
@@ -55,9 +61,20 @@ def _each_node(snapshot: Snapshot) -> Built:
             add(GPUS, node, gpus, gpu_type)
         if node.load is not None:
             built[LOAD][(node.name,)] = node.load
+    for node in with_parts_in_trouble(
+        records(snapshot.nodes) if snapshot.config.max_node_series else ()
+    ):
         if node.unavailable_since is not None and in_trouble(node):
             built[SINCE][(node.name,)] = node.unavailable_since
     return built
 
 
-GROUPS = (Group("Each node", _FAMILIES, _each_node),)
+def _suspects(snapshot: Snapshot) -> Built:
+    suspects = snapshot.suspects.suspects if snapshot.suspects else ()
+    return {SUSPECT: {(suspect.node,): 1 for suspect in suspects}}
+
+
+GROUPS = (
+    Group("Each node", _FAMILIES, _each_node),
+    Group("Nodes that kill jobs", (SUSPECT,), _suspects),
+)

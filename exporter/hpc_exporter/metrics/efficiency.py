@@ -2,21 +2,26 @@
 
 import heapq
 from collections import defaultdict
-from functools import partial
+from collections.abc import Iterable, Mapping
 
+from hpc_collectors.records import Job
 from hpc_exporter.analysis.amounts import Amounts
 from hpc_exporter.analysis.efficiency import (
+    cpu_measured,
     cpu_use,
     is_gpu_job,
     known_gpu_use,
     memory_use,
     size,
     time_use,
+    units_per_hour,
 )
 from hpc_exporter.analysis.waste import is_past_grace
 from hpc_exporter.ledger.totals import OWNER, Labels
 from hpc_exporter.metrics.family import Built, Family, Group, sums
 from hpc_exporter.view.snapshot import Snapshot
+
+_Sums = Mapping[Family, dict[Labels, float]]
 
 _KNOWN = "running jobs whose use is known"
 _JOB = ("job_id", "user", "queue")
@@ -83,19 +88,39 @@ WASTEFUL = Family(
 _FAMILIES = (
     *(CPU_USED, CPU_MEASURED, MEMORY_USED, MEMORY_MEASURED, CPU_RATIO, MEMORY_RATIO, UNMEASURED),
     *(GPU_USED, GPU_MEASURED, GPU_WASTED, GPU_RATIO, UNMEASURED_GPU),
-    *(JOB_CPU, JOB_MEMORY, JOB_GPU, JOB_TIME, *UNITS, WASTEFUL),
+    *(JOB_CPU, JOB_MEMORY, JOB_GPU, JOB_TIME, *UNITS),
 )
 
 
 def _efficiency(snapshot: Snapshot) -> Built:
     built = {family: sums() for family in _FAMILIES}
+    queues = snapshot.cluster.queues
+    so_far, at_limit = built[UNITS[0]], built[UNITS[1]]
     owners: dict[Labels, Amounts] = defaultdict(Amounts)
+    unmeasured: dict[str, int] = defaultdict(int)
     for job in snapshot.running:
-        owners[job.user, job.account, job.queue].add(job, snapshot.cluster.queues)
-        built[UNMEASURED][(job.queue,)] += cpu_use(job) is None
+        owner = job.user, job.account, job.queue
         if is_gpu_job(job):
             built[UNMEASURED_GPU][(job.queue,)] += known_gpu_use(job) is None
-    has_gpu_ratio = Amounts.of((job for job in snapshot.running if job.gpus), {}).gpu is not None
+        if job.cpu_used is not None or job.memory_used is not None or job.gpus or job.pieces:
+            owners[owner].add(job, queues)
+            unmeasured[job.queue] += not cpu_measured(job)
+            continue
+        # On a large Slurm or OAR cluster nearly all jobs add no more than a rate times a duration.
+        unmeasured[job.queue] += 1
+        if job.elapsed is not None and (rate := units_per_hour(job, queues)) is not None:
+            so_far[owner] += rate * job.elapsed / 3600
+            if job.time_limit is not None and job.ended is None:
+                at_limit[owner] += rate * job.time_limit / 3600
+    built[UNMEASURED] = {(queue,): count for queue, count in unmeasured.items()}
+    _add_amounts(built, owners)
+    _add_largest_jobs(built, snapshot)
+    return built
+
+
+def _add_amounts(built: _Sums, owners: Mapping[Labels, Amounts]) -> None:
+    with_gpus = [each for each in owners.values() if each.gpu_measured or each.without_gpu_use]
+    has_gpu_ratio = Amounts.total(with_gpus).gpu is not None
     for owner, amounts in owners.items():
         if amounts.cpu_measured:
             built[CPU_USED][owner] = amounts.cpu_used
@@ -110,27 +135,36 @@ def _efficiency(snapshot: Snapshot) -> Built:
                 built[GPU_MEASURED][owner] = amounts.gpu_measured
         for family, units in zip(UNITS, amounts.all_service_units(), strict=True):
             if units is not None:
-                built[family][owner] = units
-    settled = [job for job in snapshot.running if is_past_grace(job, snapshot.config.waste)]
-    most, by_cost = snapshot.config.max_job_series, partial(size, queues=snapshot.cluster.queues)
-    for job in heapq.nlargest(most, settled, key=by_cost):
+                built[family][owner] += units
+
+
+def _add_largest_jobs(built: _Sums, snapshot: Snapshot) -> None:
+    waste, queues = snapshot.config.waste, snapshot.cluster.queues
+    settled = [job for job in snapshot.running if is_past_grace(job, waste)]
+
+    def largest(jobs: Iterable[Job]) -> list[Job]:
+        return heapq.nlargest(snapshot.config.max_job_series, jobs, lambda job: size(job, queues))
+
+    for job in largest(settled):
         for family, measure in ((JOB_CPU, cpu_use), (JOB_MEMORY, memory_use), (JOB_TIME, time_use)):
             if use := measure(job):
                 built[family][job.id, job.user, job.queue] = use.ratio
-    for job in heapq.nlargest(most, filter(known_gpu_use, settled), key=by_cost):
+    for job in largest(job for job in settled if job.gpus and known_gpu_use(job)):
         if use := known_gpu_use(job):
             built[JOB_GPU][job.id, job.user, job.queue] = use.ratio
-    for finding in snapshot.findings:
-        job = finding.job
-        built[WASTEFUL][job.user, job.account, job.queue, finding.rule] += 1
-    return built
 
 
+def _waste(snapshot: Snapshot) -> Built:
+    wasteful = sums()
+    for (job, *_), verdicts in snapshot.flagged.verdicts:
+        for rule in verdicts:
+            wasteful[job.user, job.account, job.queue, rule] += 1
+    return {WASTEFUL: wasteful}
+
+
+_TITLE = "Efficiency and waste"
 GROUPS = (
-    Group(
-        "Efficiency and waste",
-        _FAMILIES,
-        _efficiency,
-        faults=lambda snapshot: list(snapshot.rule_faults.values()),
-    ),
+    Group(_TITLE, _FAMILIES, _efficiency),
+    # Apart, since only the rules read the nodes.
+    Group(_TITLE, (WASTEFUL,), _waste, faults=lambda now: list(now.rule_faults.values())),
 )

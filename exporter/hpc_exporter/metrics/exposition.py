@@ -19,7 +19,7 @@ from hpc_exporter.metrics.compressed import Piece
 from hpc_exporter.metrics.family import Family, Group, Samples
 from hpc_exporter.metrics.health import BUILD_INFO, COLLECTOR_HEALTH, RELOADED
 from hpc_exporter.metrics.series import Series, header
-from hpc_exporter.view.snapshot import Answers, Snapshot, still_hold
+from hpc_exporter.view.snapshot import Answers, Snapshot, still_hold, weakly_held
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -41,20 +41,24 @@ class Exposition:
         return [self.update_cluster(snapshot) for snapshot in snapshots]
 
     def set_clusters(self, names: Collection[str]) -> None:
-        self._clusters = {name: self._clusters.get(name) or _ClusterSeries(name) for name in names}
-        self._assemble()
+        if list(names) != list(before := self._clusters):
+            self._clusters = {name: before.get(name) or _ClusterSeries(name) for name in names}
+            self._assemble()
 
     def set_reloaded(self, worked: bool) -> None:
         self._own.show(RELOADED, (), {(): worked})
         self._assemble()
 
     def update_cluster(self, snapshot: Collected) -> Snapshot:
-        """Returns the snapshot with the health of the rendering and of the rules added."""
-        if cluster := self._clusters.get(snapshot.cluster.name):
-            snapshot, changed = cluster.update(snapshot)
-            if changed:
-                self._assemble()
-        return Snapshot.of(snapshot)
+        """Returns what `with_health` then gives."""
+        if (cluster := self._clusters.get(snapshot.cluster.name)) and cluster.update(snapshot):
+            self._assemble()
+        return self.with_health(snapshot)
+
+    def with_health(self, snapshot: Collected) -> Snapshot:
+        """With that of the last rendering and of the rules added."""
+        cluster = self._clusters.get(snapshot.cluster.name)
+        return Snapshot.of(cluster.with_health(snapshot) if cluster else snapshot)
 
     def keys(self, cluster: str) -> dict[Family, tuple[Labels, list[Labels]]]:
         """For each family, the names of its labels and their values in each series."""
@@ -92,7 +96,8 @@ class _ClusterSeries:
         self._faults: dict[Group, Exception] = {}
         self._health: dict[str, Health] = {}
 
-    def update(self, latest: Collected) -> tuple[Collected, bool]:
+    def update(self, latest: Collected) -> bool:
+        """True if any series has changed."""
         if (config := (latest.config, latest.cluster)) != self._config:  # as after a restart
             self._config, self._answers, self._new_series = config, {}, {}
         before, changed = dict(self._answers), False
@@ -101,8 +106,10 @@ class _ClusterSeries:
                 changed |= self._update_group(group, latest)
         if self._answers != before:
             self._note_faults("metrics", list(self._faults.values()))
-        latest = replace(latest, health={**latest.health, **self._health})
-        return latest, self._update_group(COLLECTOR_HEALTH, latest) or changed
+        return self._update_group(COLLECTOR_HEALTH, self.with_health(latest)) or changed
+
+    def with_health(self, latest: Collected) -> Collected:
+        return replace(latest, health={**latest.health, **self._health})
 
     def show(self, family: Family, labels: Labels, samples: Samples) -> bool:
         before = self.series.get(family)
@@ -119,14 +126,16 @@ class _ClusterSeries:
         try:
             if group in self._answers and still_hold(self._answers[group], latest) and not is_due:
                 return False
-            self._answers[group] = snapshot.answers
+            self._answers.pop(group, None)
             self._faults.pop(group, None)
-            return self._build(group, snapshot)
+            changed = self._build(group, snapshot)
         except Exception as error:
             self._faults[group] = error
             for family in group.families:
                 self.series.pop(family, None)
-            return True
+            changed = True
+        self._answers.setdefault(group, weakly_held(snapshot.answers))
+        return changed
 
     def _build(self, group: Group, snapshot: Snapshot) -> bool:
         config = snapshot.config

@@ -8,6 +8,9 @@ from hpc_exporter.view.snapshot import Snapshot
 _KNOWN = "finished jobs whose use is known"
 _COUNTERS = {
     finished.JOBS: "Finished runs of jobs, by how they ended",
+    finished.ENDINGS: "Finished runs of jobs, by the reason that `why` gives for their end",
+    finished.CPU_LOST: "CPUs times elapsed of finished runs that did not complete",
+    finished.GPU_LOST: "GPUs times elapsed of finished runs that did not complete",
     finished.CPU_ALLOCATED: "CPUs times elapsed of all finished jobs",
     finished.GPU_ALLOCATED: "GPUs times elapsed of all finished jobs",
     finished.CPU_USED: f"CPU time used by {_KNOWN}",
@@ -16,6 +19,7 @@ _COUNTERS = {
     finished.GPU_MEASURED: "GPUs times elapsed of finished jobs whose GPU use is known",
     finished.MEMORY_USED: f"Peak memory times elapsed of {_KNOWN}",
     finished.MEMORY_MEASURED: f"Memory held times elapsed of {_KNOWN}",
+    finished.ENERGY: "Energy of finished jobs, measured or estimated from watts, times the PUE",
 }
 _FAMILIES = {
     total: Family(f"hpc_{total.name}_total", total.labels, text, "counter")

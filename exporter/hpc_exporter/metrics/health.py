@@ -39,7 +39,7 @@ _STATISTICS = {
         statistic.description,
         "counter" if statistic.is_counter else "gauge",
     )
-    for kind in SCHEDULERS.values()
+    for kind in SCHEDULERS.imported()
     for statistic in kind.statistics
 }
 

@@ -1,11 +1,15 @@
 """Active jobs, per owner and per queue, and the leaderboard."""
 
-from hpc_collectors.records import ACTIVE_STATES
+from collections.abc import Iterator
+
+from hpc_collectors.packed import Key, unpacked
+from hpc_collectors.records import ACTIVE_STATES, WAITING_STATES
 from hpc_exporter.analysis.efficiency import time_left
+from hpc_exporter.analysis.job_sums import LikeJobs, counted, earliest_eligible, sums_of
 from hpc_exporter.analysis.leaderboard import leaderboard
 from hpc_exporter.analysis.users import best_factors
 from hpc_exporter.ledger.totals import OWNER, Labels
-from hpc_exporter.metrics.family import Built, Family, Group, sums
+from hpc_exporter.metrics.family import Built, Family, Group
 from hpc_exporter.view.snapshot import Snapshot, records
 
 _BY_STATE = (*OWNER, "state")
@@ -53,47 +57,46 @@ LEADERBOARD = Family(
 )
 
 
+@sums_of
+def _sums(job: LikeJobs) -> Iterator[tuple[Family, Key, int]]:
+    key, count = (job.user, job.account, job.queue, job.state), job.count
+    if job.cpus is not None:
+        yield CPUS, key, job.cpus * count
+    if job.memory is not None:
+        yield MEMORY, key, job.memory * count
+    if job.nodes is not None:
+        yield NODES, key, job.nodes * count
+    for gpu_type, number in job.gpus:
+        yield GPUS, (*key, gpu_type), number * count
+    if job.time_limit is not None and job.state in WAITING_STATES:  # all of it is left
+        yield RESERVED, key[:1], job.time_limit * count
+    if job.karma is not None:  # a highest value cannot be taken back, so each value is counted
+        yield KARMA, (job.user, job.queue, job.karma), count
+    if job.state == "pending":
+        yield PENDING, (job.queue, job.reason or "None"), count
+
+
 def _jobs(snapshot: Snapshot) -> Built:
     if snapshot.queue is None:
         return {}
-    jobs, cpus, memory, nodes, gpus, pending, reserved = (sums() for _ in range(7))
-    karma: dict[Labels, float] = {}
-    waiting_since: dict[str, float] = {}
-    for job in snapshot.queue.records:
-        queue, count = job.queue, job.count
-        key = (job.user, job.account, queue, job.state)
-        jobs[key] += count
-        if job.cpus is not None:
-            cpus[key] += job.cpus * count
-        if job.memory is not None:
-            memory[key] += job.memory * count
-        if job.nodes is not None:
-            nodes[key] += job.nodes * count
-        for gpu_type, number in job.gpus:
-            gpus[job.user, job.account, queue, job.state, gpu_type] += number * count
-        if (left := time_left(job)) is not None:
-            reserved[key[:1]] += left
-        if job.karma is not None:
-            karma[job.user, queue] = max(job.karma, karma.get((job.user, queue), job.karma))
-        if job.state == "pending":
-            pending[queue, job.reason or "None"] += count
-            if job.eligible is not None and job.eligible <= waiting_since.get(queue, snapshot.now):
-                waiting_since[queue] = job.eligible
+    listed, now = snapshot.queue.records, snapshot.now
+    jobs, sums, waiting_since = counted(listed), _sums(listed), earliest_eligible(listed)
+    reserved = sums[RESERVED]
+    for job in unpacked(listed):
+        if job.state not in WAITING_STATES and (left := time_left(job)) is not None:
+            reserved[(job.user,)] = reserved.get((job.user,), 0) + left
     queues = sorted(snapshot.known_queues | {key[2] for key in jobs})
     totals: dict[Labels, float] = {(queue, state): 0 for queue in queues for state in ACTIVE_STATES}
     for labels, total in jobs.items():
         totals[labels[2:]] += total
     return {
         JOBS: jobs,
-        CPUS: cpus,
-        MEMORY: memory,
-        NODES: nodes,
-        GPUS: gpus,
+        **{family: sums[family] for family in (CPUS, MEMORY, NODES, GPUS, PENDING, RESERVED)},
         QUEUE_JOBS: totals,
-        PENDING: pending,
-        OLDEST: {(queue,): int(snapshot.now - since) for queue, since in waiting_since.items()},
-        RESERVED: reserved,
-        KARMA: karma,
+        OLDEST: {
+            (name,): int(now - since) for name, since in waiting_since.items() if since <= now
+        },
+        KARMA: {(user, queue): karma for user, queue, karma in sorted(sums[KARMA])},
     }
 
 

@@ -1,8 +1,14 @@
 """The capacity of the nodes, in all and per queue."""
 
-from hpc_collectors.records import NODE_STATES, Capacity
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from itertools import chain
+
+from hpc_collectors.node_parts import with_parts_in_trouble
+from hpc_collectors.records import NODE_STATES, Capacity, Node
+from hpc_exporter.analysis.node_resources import shares_by_queue
 from hpc_exporter.ledger.totals import Labels
-from hpc_exporter.metrics.family import Built, Family, Group, sums
+from hpc_exporter.metrics.family import Built, Family, Group
 from hpc_exporter.view.snapshot import Snapshot
 
 _SPLIT = "allocated, idle or unavailable"
@@ -36,35 +42,45 @@ _FAMILIES = (
 )
 
 
+def _powered_down(nodes: Iterable[Node]) -> int:
+    return sum(sum(node.cpus) for node in nodes if node.state == "powered_down" and node.cpus)
+
+
+def _states(nodes: Iterable[Node], *before: str) -> dict[Labels, float]:
+    counts = dict.fromkeys(NODE_STATES, 0) | Counter(node.state for node in nodes)
+    return {(*before, state): count for state, count in counts.items()}
+
+
+def _split(capacities: Iterable[Capacity | None], *before: str) -> dict[Labels, float]:
+    totals = map(sum, zip(*filter(None, capacities), strict=True))
+    return {(*before, state): n for state, n in zip(Capacity._fields, totals, strict=False)}
+
+
+def _gpus(nodes: Iterable[Node], *before: str) -> dict[Labels, float]:
+    by_type = defaultdict(list)
+    for gpu_type, gpus in chain.from_iterable(node.gpus for node in nodes):
+        by_type[gpu_type].append(gpus)
+    splits = {gpu_type: _split(gpus, *before) for gpu_type, gpus in by_type.items()}
+    return {(*key, kind): n for kind, split in splits.items() for key, n in split.items()}
+
+
 def _nodes(snapshot: Snapshot) -> Built:
     if snapshot.nodes is None:
         return {}
-    built = {family: sums() for family in _FAMILIES}
-
-    def add(family: Family, before: Labels, capacity: Capacity | None, after: Labels = ()) -> None:
-        for state, amount in zip(Capacity._fields, capacity or (), strict=False):
-            key = (*before, state, *after)
-            built[family][key] += amount
-
-    queues = sorted({queue for node in snapshot.nodes.records for queue in node.queues})
-    built[NODES].update({(state,): 0 for state in NODE_STATES})
-    built[QUEUE_NODES].update({(queue, state): 0 for queue in queues for state in NODE_STATES})
-    built[POWERED_DOWN_CPUS][()] = 0
-    built[QUEUE_POWERED_DOWN_CPUS].update({(queue,): 0 for queue in queues})
-    for node in snapshot.nodes.records:
-        powered_down = sum(node.cpus) if node.cpus and node.state == "powered_down" else 0
-        built[POWERED_DOWN_CPUS][()] += powered_down
-        built[NODES][(node.state,)] += 1
-        add(CPUS, (), node.cpus)
-        add(MEMORY, (), node.memory)
-        for gpu_type, gpus in node.gpus:
-            add(GPUS, (), gpus, (gpu_type,))
-        for queue in node.queues:
-            built[QUEUE_NODES][queue, node.state] += 1
-            add(QUEUE_CPUS, (queue,), node.cpus)
-            built[QUEUE_POWERED_DOWN_CPUS][(queue,)] += powered_down
-            for gpu_type, gpus in node.gpus:
-                add(QUEUE_GPUS, (queue,), gpus, (gpu_type,))
+    nodes = snapshot.nodes.records
+    built: dict[Family, dict[Labels, float]] = {family: {} for family in _FAMILIES}
+    built[NODES], built[GPUS] = _states(nodes), _gpus(nodes)
+    built[CPUS] = _split(node.cpus for node in nodes)
+    built[MEMORY] = _split(node.memory for node in nodes)
+    built[POWERED_DOWN_CPUS][()] = _powered_down(nodes)
+    by_queue = shares_by_queue(nodes)
+    for queue in sorted(by_queue):
+        built[QUEUE_NODES] |= _states(by_queue[queue], queue)
+        built[QUEUE_POWERED_DOWN_CPUS][(queue,)] = _powered_down(by_queue[queue])
+    for queue, shares in by_queue.items():
+        built[QUEUE_CPUS] |= _split((share.cpus for share in shares), queue)
+        built[QUEUE_GPUS] |= _gpus(shares, queue)
+    for node in with_parts_in_trouble(snapshot.nodes.records):
         if node.state in ("down", "drained", "draining"):
             reason = "" if snapshot.config.drop_labels else node.reason  # it may name anybody
             built[UNAVAILABLE][node.name, node.state, reason] = 1

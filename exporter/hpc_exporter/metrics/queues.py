@@ -1,6 +1,11 @@
 """The state and memory of each queue, and active jobs by queue, QOS and type."""
 
+from collections.abc import Iterator
+
+from hpc_collectors.node_parts import share_of
+from hpc_collectors.packed import Key
 from hpc_collectors.records import Capacity
+from hpc_exporter.analysis.job_sums import LikeJobs, sums_of
 from hpc_exporter.metrics.family import Built, Family, Group, sums
 from hpc_exporter.view.anonymity import withholder
 from hpc_exporter.view.snapshot import Snapshot, records
@@ -34,30 +39,35 @@ def _states(snapshot: Snapshot) -> Built:
 def _memory(snapshot: Snapshot) -> Built:
     memory = sums()
     for node in records(snapshot.nodes):
-        for state, amount in zip(Capacity._fields, node.memory or (), strict=False):
-            for queue in node.queues:
-                memory[queue, state] += amount
+        shares = [(queue, share_of(node, (queue,)).memory) for queue in node.queues]
+        for place, state in enumerate(Capacity._fields):
+            for queue, share in shares:
+                if share:
+                    memory[queue, state] += share[place]
     return {MEMORY: memory}
+
+
+@sums_of
+def _counts(job: LikeJobs) -> Iterator[tuple[Family, Key, int]]:
+    if job.state == "pending":
+        for queue in job.candidate_queues or (job.queue,):
+            yield CANDIDATES, (queue,), job.count
+    if job.qos:
+        yield QOS_JOBS, (job.qos, job.state), job.count
+    for kind in job.kinds:
+        yield TYPE_JOBS, (kind, job.state), job.count
 
 
 def _jobs(snapshot: Snapshot) -> Built:
     if snapshot.queue is None:
         return {}
-    candidates = dict.fromkeys(sorted(snapshot.known_queues), 0)
-    by_qos, by_type, shown = sums(), sums(), withholder(snapshot)
-    for job in snapshot.queue.records:
-        if job.state == "pending":
-            for queue in job.candidate_queues or (job.queue,):
-                candidates[queue] = candidates.get(queue, 0) + job.count
-        if job.qos:
-            by_qos[shown(job.qos), job.state] += job.count
-        for kind in job.kinds:
-            by_type[shown(kind), job.state] += job.count
-    return {
-        CANDIDATES: {(queue,): count for queue, count in candidates.items()},
-        QOS_JOBS: by_qos,
-        TYPE_JOBS: by_type,
-    }
+    counts, shown = _counts(snapshot.queue.records), withholder(snapshot)
+    named = {QOS_JOBS: sums(), TYPE_JOBS: sums()}
+    for family, series in named.items():
+        for (name, state), count in counts[family].items():
+            series[shown(name), state] += count
+    empty: dict[Key, int] = {(queue,): 0 for queue in sorted(snapshot.known_queues)}
+    return {CANDIDATES: empty | counts[CANDIDATES], **named}
 
 
 _TITLE = "Queues, QOS and job types"

@@ -4,7 +4,7 @@ from itertools import groupby
 
 from hpc_exporter.metrics.catalog import GROUPS
 from hpc_exporter.metrics.family import Family
-from hpc_exporter.metrics.health import BUILD_INFO
+from hpc_exporter.metrics.health import BUILD_INFO, RELOADED
 
 _INTRODUCTION = """\
 # Metrics
@@ -23,7 +23,7 @@ def reference() -> str:
         lines += [f"## {title}\n", "| name | type | labels | meaning |", "|---|---|---|---|"]
         lines += [_row(family) for group in groups for family in group.families]
         lines.append("")
-    return "\n".join([*lines[:-1], _row(BUILD_INFO), ""])
+    return "\n".join([*lines[:-1], _row(BUILD_INFO), _row(RELOADED), ""])
 
 
 def _row(family: Family) -> str:

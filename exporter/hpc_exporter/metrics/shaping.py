@@ -2,8 +2,9 @@
 
 import math
 import re
-from collections.abc import Collection
-from itertools import chain
+from collections.abc import Collection, Iterable
+from itertools import chain, islice, repeat
+from operator import itemgetter
 
 from hpc_exporter import limits
 from hpc_exporter.ledger.totals import Labels
@@ -37,10 +38,10 @@ def shape(group: Group, built: Built, dropped: Collection[str]) -> Built:
     shaped: dict[Family, Samples] = {}
     for family in group.families:
         if family.ratio_of:
-            above, below = (shaped[part] for part in family.ratio_of)
+            above, below = (spelt(part, shaped[part]) for part in family.ratio_of)
             shaped[family] = {key: above[key] / total for key, total in below.items() if total}
         else:
-            shaped[family] = _spelt(family, _summed(family, built.get(family, {}), dropped))
+            shaped[family] = _summed(family, built.get(family, {}), dropped)
     return shaped
 
 
@@ -50,26 +51,41 @@ def _summed(family: Family, samples: Samples, dropped: Collection[str]) -> Sampl
         return samples
     summed = sums()
     if family.summable:
-        for key, value in samples.items():
-            summed[tuple(key[place] for place in kept)] += value
+        columns = (map(itemgetter(place), samples) for place in kept)
+        keys = zip(*columns, strict=True) if kept else repeat(())
+        for key, value in zip(keys, samples.values(), strict=False):
+            summed[key] += value
     return summed
 
 
-def _spelt(family: Family, samples: Samples) -> Samples:
-    """Series that differ only past the limit become one, never two of the same name."""
+def odd_labels(samples: Samples) -> dict[str, str]:
+    """Those that are not shown as they are, with their text."""
     most = limits.MAX_LABEL_LENGTH
-    odd = {
-        label: label_text(label)[:most]
+    return {
+        label: text
         for label in set(chain.from_iterable(samples))
         if len(label) > most or "\\" in label or not label.isprintable()
+        if (text := label_text(label)[:most]) != label
     }
-    if not odd:
+
+
+def spelt(family: Family, samples: Samples) -> Samples:
+    """Series that differ only past the limit become one, never two of the same name."""
+    if not (odd := odd_labels(samples)):
         return samples
-    spelt = sums()
+    shown = sums()
     for key, value in samples.items():
         key = tuple(map(odd.get, key, key))
-        spelt[key] = spelt[key] + value if family.summable else value
-    return spelt
+        shown[key] = shown[key] + value if family.summable else value
+    return shown
+
+
+def appended(earlier: Iterable[Labels], samples: Samples) -> dict[Labels, float] | None:
+    """The series that follow the earlier ones; None unless all of those still come first."""
+    keys, known = iter(samples), tuple(earlier)
+    if tuple(islice(keys, len(known))) != known:
+        return None
+    return {key: samples[key] for key in keys}
 
 
 class NewSeries:
@@ -78,18 +94,18 @@ class NewSeries:
     def __init__(self, delay: float) -> None:
         self.next_release = math.inf
         self._delay = delay
-        self._known: Built | None = None
+        self._known: dict[Family, tuple[Labels, ...]] | None = None
         self._held: dict[tuple[Family, Labels], float] = {}
 
     def hold(self, shaped: Built, caught_up: bool, now: float) -> Built:
         """`now` is monotonic. Until a call has been `caught_up`, no series is new."""
-        if self._known is not None:
-            for family, samples in shaped.items():
-                if family.kind != "gauge":
-                    for key in samples.keys() - self._known[family].keys():
-                        self._held[family, key] = now + self._delay
+        counters = {family: each for family, each in shaped.items() if family.kind != "gauge"}
+        for family, known in (self._known or {}).items():
+            new = appended(known, counters[family])
+            for key in counters[family].keys() - known if new is None else new:
+                self._held[family, key] = now + self._delay
         if caught_up or self._known is not None:
-            self._known = shaped
+            self._known = {family: tuple(samples) for family, samples in counters.items()}
         self._held = {series: until for series, until in self._held.items() if until > now}
         self.next_release = min(self._held.values(), default=math.inf)
         copies = {family: dict(shaped[family]) for family in {family for family, _ in self._held}}

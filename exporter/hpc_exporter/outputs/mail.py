@@ -22,7 +22,6 @@ from hpc_exporter.view.view import View
 
 log = logging.getLogger(__name__)
 
-_FAILURES_NAMED = 3
 _LOOK_BACK = Notice("", "finished jobs", "read")
 _LOOKS_PER_PERIOD = 7  # daily, for a weekly mail
 
@@ -67,9 +66,7 @@ def send_new(config: Mail, views: Sequence[View], ledger: Ledger) -> None:
         else:
             about = ", ".join(item.finding.job_id for item in sent) or "who wasted most"
             log.info("mailed %s about %s", user, about)
-    if failed:
-        named = "; ".join(failed[:_FAILURES_NAMED])
-        raise MailError(f"could not mail {len(failed)} of the users: {named}")
+    outbox.raise_if_any(failed)
     if looks_back:
         notices.confirm(ledger, [_LOOK_BACK], outbox.now())
 

@@ -34,7 +34,9 @@ class Item(NamedTuple):
 def items_of(documents: Iterable[Waste]) -> list[Item]:
     """Without those about finished jobs if some were not read: the advice could be too low."""
     return [
-        Item(document.cluster, shown.finding, printable(shown.title))
+        Item(
+            document.cluster, shown.finding, printable(f"{shown.subject}: {shown.finding.heading}")
+        )
         for document in documents
         for shown in document.every_finding
         if not (shown.finding.series and document.past and document.past.has_failed)

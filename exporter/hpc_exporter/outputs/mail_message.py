@@ -1,19 +1,28 @@
-"""The messages: the one that tells a user of their findings, and the administrators' digest."""
+"""The messages: a user's findings, the administrators' digest, and a lead's allocation."""
 
 import pwd
 import re
+import shlex
 import socket
 from collections.abc import Sequence
 from email import policy
 from email.message import EmailMessage
 from email.utils import formatdate, make_msgid
 
+from hpc_exporter.analysis.balance import Balance
 from hpc_exporter.config.mail import Mail
 from hpc_exporter.outputs import mail_templates
 from hpc_exporter.outputs.mail_items import Item
-from hpc_exporter.outputs.mail_templates import Letter, ShownCluster, ShownFinding, Text
+from hpc_exporter.outputs.mail_templates import (
+    LeadsLetter,
+    Letter,
+    ShownAllocation,
+    ShownCluster,
+    ShownFinding,
+    Text,
+)
 from hpc_exporter.outputs.mail_transport import MailError, addresses
-from hpc_exporter.render.text import printable
+from hpc_exporter.render.text import figure_text, printable
 
 # Nothing that a mail system reads as a second address, a route, a file, a pipe or an option.
 _MAILBOX = re.compile(r"\w[\w+-]*(\.[\w+-]+)*", re.ASCII)
@@ -22,9 +31,7 @@ _POLICY = policy.default.clone(cte_type="7bit")
 
 
 def compose(config: Mail, user: str, items: Sequence[Item]) -> EmailMessage:
-    """Of users' text only a checked user name reaches an address."""
-    if "{user}" in config.to and not _MAILBOX.fullmatch(user):
-        raise MailError(f"the user name {user!r} cannot be part of an address")
+    to = _address_of(config, user)
     letter = Letter(
         user=printable(user),
         full_name=printable(full_name(user)),
@@ -33,7 +40,31 @@ def compose(config: Mail, user: str, items: Sequence[Item]) -> EmailMessage:
         findings=[_shown(item) for item in items],
     )
     text = mail_templates.current(config).letter(letter)
-    return _message(config, "to", config.to.replace("{user}", user), text)
+    return _message(config, "to", to, text)
+
+
+def compose_allocation(config: Mail, user: str, cluster: str, balance: Balance) -> EmailMessage:
+    to, percent = _address_of(config, user), int(100 * (balance.used or 0) / balance.granted)
+    command = ["hpc-exporter", "balance", "--cluster", cluster, "--account", balance.account]
+    allocation = ShownAllocation(
+        cluster=printable(cluster),
+        account=printable(balance.account),
+        resource=balance.unit,
+        start=balance.first or "",
+        end=balance.last or "",
+        granted=figure_text(balance.granted),
+        used=figure_text(balance.used),
+        runs_out=balance.runs_out or "",
+        command=printable(shlex.join(command)),
+        percent=percent,
+        elapsed_percent=int(100 * (balance.elapsed or 0)),
+        underused=percent < 50,
+        complete=balance.complete,
+    )
+    letter = LeadsLetter(
+        printable(user), printable(full_name(user)), config.help.strip(), allocation
+    )
+    return _message(config, "to", to, mail_templates.current(config).allocation(letter))
 
 
 def compose_digest(config: Mail, clusters: Sequence[ShownCluster]) -> EmailMessage:
@@ -55,6 +86,13 @@ def full_name(user: str) -> str:
     return gecos.partition(",")[0].replace("&", user.capitalize()).strip() or user
 
 
+def _address_of(config: Mail, user: str) -> str:
+    """Of users' text only a checked user name reaches an address."""
+    if "{user}" in config.to and not _MAILBOX.fullmatch(user):
+        raise MailError(f"the user name {user!r} cannot be part of an address")
+    return config.to.replace("{user}", user)
+
+
 def _shown(item: Item) -> ShownFinding:
     finding, job = item.finding, item.finding.job
     return ShownFinding(
@@ -70,6 +108,7 @@ def _shown(item: Item) -> ShownFinding:
         options=printable(finding.options or ""),
         reminder=item.is_reminder,
         finished=finding.series is not None,
+        line=printable(finding.edit.add if finding.edit else ""),
     )
 
 

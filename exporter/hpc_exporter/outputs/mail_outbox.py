@@ -18,18 +18,27 @@ from hpc_exporter.ledger.store import Ledger, LedgerError
 from hpc_exporter.outputs.mail_items import Item
 from hpc_exporter.outputs.mail_message import compose, compose_digest
 from hpc_exporter.outputs.mail_templates import ShownCluster
-from hpc_exporter.outputs.mail_transport import ServerUnusable, Transport, transport
+from hpc_exporter.outputs.mail_transport import MailError, ServerUnusable, Transport, transport
 
 DIGEST = Notice("", "administrators", "digest")
 _DEFAULT_RULES = ("low_cpu", "excess_memory")
 # A dead server would cost a timeout per user, and a wrong password could lock the account.
 _SERVER_ATTEMPTS = 3
+_FAILURES_NAMED = 3
 
 
 class Delivery(NamedTuple):
     user: str
     items: Sequence[Item]  # none for the digest
     error: CollectionError | None = None
+
+
+class Once(NamedTuple):
+    """A message that goes if its last notice is new, and then stands for all of them."""
+
+    user: str
+    notices: Sequence[Notice]
+    write: Callable[[], EmailMessage]
 
 
 def mailed_rules(config: Mail) -> Collection[str]:
@@ -93,6 +102,27 @@ def deliver(
     if claimed := notices.claim(ledger, [DIGEST], now(), config.digest_every):
         error = _send_claimed(send, partial(compose_digest, config, digest), claimed, ledger)
         yield Delivery(config.digest_to, (), error)
+
+
+def deliver_once(
+    config: Mail, letters: Sequence[Once], ledger: Ledger
+) -> Iterator[tuple[Once, CollectionError | None]]:
+    """Sends those that are due as it is iterated."""
+    taken = notices.taken(ledger, (letter.notices[-1] for letter in letters), now())
+    send, server_errors = transport(config), 0
+    for letter in letters:
+        if letter.notices[-1] not in taken and server_errors < _SERVER_ATTEMPTS:
+            claimed = notices.claim(ledger, letter.notices, now())
+            if letter.notices[-1] in claimed:
+                error = _send_claimed(send, letter.write, claimed, ledger)
+                server_errors = server_errors + 1 if isinstance(error, ServerUnusable) else 0
+                yield letter, error
+
+
+def raise_if_any(failures: Sequence[str]) -> None:
+    if failures:
+        named = "; ".join(failures[:_FAILURES_NAMED])
+        raise MailError(f"could not mail {len(failures)} of the users: {named}")
 
 
 def now() -> int:

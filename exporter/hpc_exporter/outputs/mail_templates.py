@@ -33,6 +33,7 @@ class ShownFinding(NamedTuple):
     options: str
     reminder: bool
     finished: bool
+    line: str  # for the job's script; `advice` ends with it
     text: str = ""  # what the rule's own template made of it
 
 
@@ -60,12 +61,36 @@ class ShownCluster(NamedTuple):
     wasters: Sequence[ShownWaster]
 
 
+class ShownAllocation(NamedTuple):
+    cluster: str
+    account: str
+    resource: str
+    start: str
+    end: str
+    granted: str
+    used: str
+    runs_out: str  # empty without a forecast
+    command: str  # that shows who used it
+    percent: int
+    elapsed_percent: int
+    underused: bool
+    complete: bool  # else more may be used
+
+
+class LeadsLetter(NamedTuple):
+    user: str
+    full_name: str
+    help: str
+    allocation: ShownAllocation
+
+
 class Text(NamedTuple):
     subject: str
     body: str
 
 
 _LETTER_NAMES = (*Letter._fields, "running", "finished")
+_FIELDS = {"finding": ShownFinding._fields, "allocation": ShownAllocation._fields}
 
 
 class Templates:
@@ -77,6 +102,7 @@ class Templates:
             **dict.fromkeys(("subject", "body"), _LETTER_NAMES),
             **dict.fromkeys(("finding", *self._rules), (*_LETTER_NAMES, "finding")),
             **dict.fromkeys(("digest_subject", "digest"), ("clusters",)),
+            **dict.fromkeys(("allocation_subject", "allocation"), LeadsLetter._fields),
         }
         self._origins = {f"subject{_SUFFIX}": "mail.subject"}
         subject = re.sub(r"(?<!\{)\{user\}", "{{ user }}", config.subject)
@@ -109,6 +135,9 @@ class Templates:
 
     def digest(self, clusters: Sequence[ShownCluster]) -> Text:
         return self._text("digest_subject", "digest", {"clusters": clusters})
+
+    def allocation(self, letter: LeadsLetter) -> Text:
+        return self._text("allocation_subject", "allocation", letter._asdict())
 
     def _text(self, subject: str, body: str, variables: Mapping[str, object]) -> Text:
         one_line = " ".join(self._render(subject, variables).split())
@@ -157,9 +186,9 @@ class Templates:
                 for name in sorted(used - own - set(known)):
                     raise ValueError(not_one_of("variable", name, known))
             for part in tree.find_all(nodes.Getattr):
-                is_of_finding = isinstance(part.node, nodes.Name) and part.node.name == "finding"
-                if is_of_finding and part.attr not in ShownFinding._fields:
-                    problem = not_one_of("field", part.attr, ShownFinding._fields)
+                fields = _FIELDS.get(part.node.name) if isinstance(part.node, nodes.Name) else None
+                if fields and part.attr not in fields:
+                    problem = not_one_of("field", part.attr, fields)
                     raise ValueError(f"line {part.lineno}: {problem}")
 
     def _try_out(self, config: Mail) -> None:
@@ -174,6 +203,10 @@ class Templates:
         waster = ShownWaster("ann", "1,000", "-", ["low_cpu"])
         digest = self.digest([ShownCluster("alpha", "2026-01-01", "2026-01-08", [waster])])
         self._expect_text("digest_subject", "digest", digest)
+        for percent in (40, 75, 100):
+            shown = ShownAllocation._make([*["example"] * 9, percent, 80, percent < 50, True])
+            text = self.allocation(LeadsLetter("ann", "Ann", config.help, shown))
+            self._expect_text("allocation_subject", "allocation", text)
 
     def _expect_text(self, subject: str, body: str, text: Text) -> None:
         for name, result in ((subject, text.subject), (body, text.body)):

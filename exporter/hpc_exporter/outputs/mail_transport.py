@@ -84,10 +84,15 @@ def _expect_success(reply: tuple[int, bytes]) -> None:
 
 
 def _tls(config: Mail) -> ssl.SSLContext | None:
+    if not config.starttls:
+        return None
     try:
-        return ssl.create_default_context(cafile=config.ca_file) if config.starttls else None
+        context = ssl.create_default_context(cafile=config.ca_file)
     except OSError as error:
         raise MailError(f"mail.ca_file: {config.ca_file}: {error.strerror}") from None
+    # From Python 3.13 on it would refuse a CA without keyUsage, as `openssl req -x509` makes it.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    return context
 
 
 def _password(config: Mail) -> str:

@@ -3,7 +3,8 @@
 import csv
 import json
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 from msgspec import Struct
@@ -19,19 +20,23 @@ def keys(record: Struct | Mapping[str, Any]) -> Mapping[str, Any]:
     return {key: getattr(record, name) for name, key in names if not key.startswith("_")}
 
 
+def indented_json(value: object) -> Iterator[str]:
+    yield from json.JSONEncoder(indent=2, default=keys).iterencode(value)
+    yield "\n"
+
+
 def print_json(value: object) -> None:
-    json.dump(value, sys.stdout, indent=2, default=keys)
-    print()
+    sys.stdout.writelines(indented_json(value))
 
 
 def json_line(value: object) -> str:
     return json.dumps(value, default=keys)
 
 
-def print_csv(columns: Sequence[str], records: Iterable[Mapping[str, object]]) -> None:
+def csv_lines(columns: Sequence[str], records: Iterable[Mapping[str, object]]) -> Iterator[str]:
     """None is an empty cell, and text stays text in a spreadsheet."""
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(columns)
+    writer = csv.writer(SimpleNamespace(write=str), lineterminator="\n")  # gives each line back
+    yield writer.writerow(columns)
     for record in records:
         cells = map(record.get, columns)
-        writer.writerow(as_text(printable(c)) if isinstance(c, str) else c for c in cells)
+        yield writer.writerow(as_text(printable(c)) if isinstance(c, str) else c for c in cells)

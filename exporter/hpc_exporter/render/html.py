@@ -2,10 +2,10 @@
 
 from functools import cache
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
 from hpc_exporter import __version__
-from hpc_exporter.render import text
+from hpc_exporter.render import links, text
 
 _MAX_TEXT_LENGTH = 600
 _FILTERS = {
@@ -15,18 +15,24 @@ _FILTERS = {
     "money": text.money_text,
     "wait": text.wait_text,
     "age": text.age_text,
+    "duration": text.duration_text,
+    "counted": text.count_text,
+    "job_link": links.job_link,
+    "user_link": links.user_link,
+    "node_link": links.node_link,
+    "report_link": links.report_link,
 }
 
 
 def render(package: str, template: str, **variables: object) -> str:
-    """`template` is in the folder templates/ of that package."""
+    """`template` is in the folder templates/ of that package, or in the one here."""
     return _environment(package).get_template(template).render(version=__version__, **variables)
 
 
 @cache
 def _environment(package: str) -> Environment:
     environment = Environment(
-        loader=PackageLoader(package),
+        loader=ChoiceLoader([PackageLoader(package), PackageLoader("hpc_exporter.render")]),
         autoescape=True,
         finalize=_readable,
         undefined=StrictUndefined,

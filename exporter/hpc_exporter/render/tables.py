@@ -50,6 +50,7 @@ def cut_to_fit(
         header=list(widths),
         rows=[[fitted(row[place], width) for place, width in kept] for row in table.rows],
         left=[new for new, (place, _) in enumerate(kept) if place in table.left],
+        uncut=table,
     )
 
 
@@ -74,7 +75,7 @@ def run_on(table: Table) -> Iterator[Sequence[str]]:
     wanted = [max(map(len, column)) for column in zip(table.header, *cells, strict=True)]
     room = WIDTH - COLUMN_GAP * (len(wanted) - 1)
     for most in range(room, 0, -1):
-        widths = [min(most, width) for width in wanted]
+        widths = [width if width <= _SHORTEST_CUT else min(most, width) for width in wanted]
         widths[0] = min(most + _MORE_FOR_NAMES, wanted[0])
         if sum(widths) <= room:
             break

@@ -4,29 +4,36 @@ By default these are your own jobs of the last week. It needs no config and no p
 
   hpc-exporter efficiency
   hpc-exporter efficiency 1234 1240_7
+  hpc-exporter efficiency --name 'train-*' --state timeout,out_of_memory --tasks
   hpc-exporter efficiency --account physics --start 2026-01-01 --top 20
 """
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 
 from msgspec import Struct, field
 
 from hpc_collectors.errors import CollectionError, NotApplicable, UnknownJob
-from hpc_collectors.records import Job, Selection
+from hpc_collectors.records import FINAL_STATES, Edit, Job, Selection
 from hpc_exporter.analysis import sizing
 from hpc_exporter.analysis.amounts import ratio_of
 from hpc_exporter.analysis.efficiency import gpu_count
+from hpc_exporter.analysis.endings import reason_of
 from hpc_exporter.analysis.job_efficiency import JobEfficiency, Line, Sums
+from hpc_exporter.analysis.needs import name_pattern
 from hpc_exporter.analysis.suggestion import Suggestion
 from hpc_exporter.config.strict_yaml import ConfigError
 from hpc_exporter.render.data import keys
 from hpc_exporter.render.layout import Block, Grade, Paragraph, Table
 from hpc_exporter.render.tables import cut_to_fit
 from hpc_exporter.render.text import amount_text, count_text, day_text, duration_text
-from hpc_exporter.reports.query import DaysQuery, option, top_option
+from hpc_exporter.reports.advice import advice_blocks
+from hpc_exporter.reports.query import DaysQuery, names_option, option, top_option
 from hpc_exporter.reports.report import Document, Report
+from hpc_exporter.view.clusters import answering_for
+from hpc_exporter.view.other_runs import suggestions_by_id
 from hpc_exporter.view.view import View
 
 _SUGGESTIONS_SHOWN = 10  # more would push the table off the screen
@@ -38,6 +45,9 @@ class Query(DaysQuery):
         (), "these, in place of some days", "JOBID", is_positional=True
     )
     all_users: bool = option(False, "everybody's jobs, not your own")
+    state: tuple[str, ...] = names_option("state, such as timeout", FINAL_STATES)
+    name: tuple[str, ...] = names_option("job name, in which * is any text and # any number")
+    tasks: bool = option(False, "a line for each task of an array")
     top: int | None = top_option("jobs and suggestions, those that waste most first")
 
     def __post_init__(self) -> None:
@@ -50,6 +60,16 @@ class Query(DaysQuery):
     def job_ids(self) -> list[str]:
         return list(dict.fromkeys(" ".join(self.job_id).replace(",", " ").split()))
 
+    def shows(self, job: Job) -> bool:
+        is_out_of_memory = "out_of_memory" in self.state and reason_of(job) == "out_of_memory"
+        if self.state and job.state not in self.state and not is_out_of_memory:
+            return False
+        return not self.name or any(
+            fnmatchcase(spelt, wanted.replace("[", "[[]"))
+            for wanted in self.name
+            for spelt in (job.name, name_pattern(job.name))
+        )
+
 
 class Figures(Struct, kw_only=True, gc=False):
     jobs: int
@@ -61,7 +81,11 @@ class Figures(Struct, kw_only=True, gc=False):
     wasted_service_units: float | None
 
 
-class ShownJob(Figures):
+class _Outcome(Figures, kw_only=True):
+    reason: str | None  # only so does it come last in the CSV
+
+
+class ShownJob(_Outcome):
     """One run of a job. Of an array: the run that took longest, and the figures of all."""
 
     job_id: str
@@ -95,6 +119,7 @@ class ShownSuggestion(Struct, kw_only=True):
     saved_time_limit_seconds: float | None
     title: str
     advice: list[str]  # in sentences
+    edit: Edit | None
 
 
 class Efficiency(Document, kw_only=True):
@@ -111,22 +136,24 @@ def _choose(views: Sequence[View], query: Query) -> Sequence[View]:
     """With ids, the clusters that know any of them."""
     knowing = set()
     for job_id in query.job_ids:
-        unknown = []
+        unknown, found = [], []
         for view in views:
             try:
                 view.job(job_id)
-                knowing.add(view)
+                found.append(view)
             except UnknownJob as error:
                 unknown.append((view, str(error)))
             except (CollectionError, NotApplicable) as error:
                 view.lacks("failed", f"job {job_id}: {error}")
+        knowing.update(answering_for(found, job_id))
         for view, answer in unknown if len(unknown) == len(views) else ():
             view.lacks("unknown_job", answer, is_failure=True)
     return [view for view in views if view in knowing or not query.job_id]
 
 
 def build(view: View, query: Query) -> Efficiency:
-    who, jobs = _whose(view, query), JobEfficiency(view.now.cluster.queues)
+    who = _whose(view, query)
+    jobs = JobEfficiency(view.now.cluster.queues, query.shows, tasks=query.tasks)
     subject, has_failed = "jobs by id", False
     if query.job_id:
         jobs.add_all(filter(who.matches, _by_ids(view, query.job_ids)))
@@ -138,8 +165,10 @@ def build(view: View, query: Query) -> Efficiency:
         subject, has_failed = f"finished jobs{whose} {days}", runs.has_failed
     notes = [missing.text for missing in view.missing(who) if missing.hides_runs]
     view.lacks_gpu_use(jobs.total.without_gpu_use)
-    # A suggestion that overlooks some runs could be too low.
-    suggestions = [] if has_failed else jobs.suggestions()
+    if query.job_id:
+        suggestions = suggestions_by_id(view, jobs)
+    else:  # a suggestion that overlooks some runs could be too low
+        suggestions = [] if has_failed else jobs.suggestions(view.now.ceilings)
     is_known = jobs.total.runs or not has_failed
     return Efficiency(
         notes=notes,
@@ -157,7 +186,7 @@ def layout(document: Efficiency, query: Query) -> Iterator[Block]:
     if not (total := document.total):
         yield "Unknown, since the history could not be read."
     elif not document.jobs:
-        yield "None were found." if document.notes else "None ran."
+        yield "None were found." if document.notes or query.state or query.name else "None ran."
     else:
         yield _table(document.jobs, total)
         if total.service_units is not None and total.wasted_service_units is not None:
@@ -170,7 +199,8 @@ def layout(document: Efficiency, query: Query) -> Iterator[Block]:
     most, in_all = query.top or _SUGGESTIONS_SHOWN, document.suggestions_in_all
     for suggestion in document.suggestions[:most]:
         yield from ("", Paragraph(suggestion.title, hang="    "))
-        yield from (Paragraph(sentence, indent="  ") for sentence in suggestion.advice)
+        for sentence in suggestion.advice:
+            yield from advice_blocks(sentence, suggestion.edit, "  ")
     if in_all > most:
         yield from ("", f"{most:,} of {in_all:,} suggestions are shown; --top N sets how many.")
     yield ""
@@ -210,15 +240,18 @@ def _shown_job(line: Line) -> ShownJob:
         *(line.job_id, job.name, job.user, job.account, job.queue, line.state),
         *(job.started, job.ended, job.elapsed, job.time_limit),
         *(job.cpus, job.memory, gpu_count(job)),
+        reason=line.reason or None,
         **keys(_figures(line.sums)),
     )
 
 
 def _shown(suggestion: Suggestion, scheduler: str) -> ShownSuggestion:
     job, request = suggestion.job, suggestion.request
-    name = job.name or f"Job {job.array_id or job.id}"
+    name = suggestion.name or f"Job {job.array_id or job.id}"
+    name += f", part {part}" if (part := job.id.partition("+")[2]) else ""
+    how = sizing.how_to_ask(scheduler, job, request)
     return ShownSuggestion(
-        name=job.name,
+        name=suggestion.name,
         user=job.user,
         jobs=suggestion.runs,
         timeouts=suggestion.timeouts,
@@ -227,21 +260,22 @@ def _shown(suggestion: Suggestion, scheduler: str) -> ShownSuggestion:
         nodes=request.nodes,
         memory_bytes=request.memory,
         time_limit_seconds=request.time_limit,
-        options=sizing.options(scheduler, job, request),
+        options=how.options,
         saved_cpu_seconds=suggestion.saved_cpu_seconds,
         saved_memory_byte_seconds=suggestion.saved_byte_seconds,
         saved_time_limit_seconds=suggestion.saved_limit_seconds,
         title=f"{name} ({count_text(suggestion.runs, 'run')} of {job.user})",
-        advice=list(_advice(suggestion, scheduler)),
+        advice=list(_advice(suggestion, how.sentence)),
+        edit=how.edit,
     )
 
 
-def _advice(suggestion: Suggestion, scheduler: str) -> Iterator[str]:
+def _advice(suggestion: Suggestion, how: str) -> Iterator[str]:
     for count, what in ((suggestion.timeouts, "time"), (suggestion.out_of_memory, "memory")):
         if count:
             yield f"{count_text(count, 'run')} ran out of {what}."
-    yield f"Ask for {sizing.in_words(suggestion.request)}."
-    if how := sizing.how_to_ask(scheduler, suggestion.job, suggestion.request):
+    yield from suggestion.in_words
+    if how:
         yield how
     savings = (
         (suggestion.saved_cpu_seconds, 3600, "CPU hours"),
@@ -263,7 +297,8 @@ def _table(jobs: Sequence[ShownJob], total: Figures) -> Table:
         ]
         for job in jobs
     ]
-    rows.append(["Total", "", count_text(total.jobs, "job"), "", "", "", *_grades(total)])
+    each = "job" if len({job.job_id for job in jobs}) == len(jobs) else "run"
+    rows.append(["Total", "", count_text(total.jobs, each), "", "", "", *_grades(total)])
     header = ["Job", "User", "Name", "State", "Elapsed", "CPUs", "CPU", "Memory", "GPU", "Time"]
     return cut_to_fit(
         Table("", header, rows, left=range(4)),

@@ -1,10 +1,14 @@
-"""Why a job waits, in lines of text; `why` and `watch` show the same."""
+"""Explanations, in lines of text; `why` and `watch` show the same."""
+
+import re
+from collections.abc import Sequence
 
 from hpc_collectors.policies import Explanation
 from hpc_collectors.units import local_time
+from hpc_exporter.render.layout import RestOfLine
 from hpc_exporter.render.text import WIDTH, duration_text, printable, wrapped
 
-_COMMAND_FOLLOWS = ", run: "
+_TO_COPY_FOLLOWS = re.compile(r"(?:, run|Submit with|command line with| went to): ")
 
 
 def explanation_lines(explanation: Explanation, now: float, width: int = WIDTH) -> list[str]:
@@ -18,16 +22,22 @@ def explanation_lines(explanation: Explanation, now: float, width: int = WIDTH) 
         clock = local_time(start)
         left = f", in {duration_text(start - now)}" if start > now else ""
         lines += ["", *wrapped_lines(f"The scheduler expects it to start at {clock}{left}.", width)]
-    if explanation.remedies:
-        lines += ["", "What its owner can do:"]
-    for remedy in explanation.remedies:
-        sentence, found, command = remedy.partition(_COMMAND_FOLLOWS)
-        lines += wrapped_lines(sentence + found.rstrip(), width, "  - ")
-        if command:  # on a line of its own and whole, to be copied
-            lines.append(f"      {printable(command)}")
-    return lines
+    return lines + remedy_lines(explanation.remedies, width)
+
+
+def remedy_lines(remedies: Sequence[str], width: int = WIDTH) -> list[str]:
+    lines = [line for remedy in remedies for line in bullet_lines(remedy, width)]
+    return ["", "What its owner can do:", *lines] if lines else []
+
+
+def bullet_lines(text: str, width: int = WIDTH) -> list[str]:
+    """A command, an option or a path at its end gets a line of its own, to be copied whole."""
+    start = match.end() if (match := _TO_COPY_FOLLOWS.search(text)) else len(text)
+    lines = wrapped_lines(text[:start].rstrip(), width, "  - ")
+    return [*lines, f"      {printable(text[start:])}"] if match else lines
 
 
 def wrapped_lines(text: str, width: int = WIDTH, bullet: str = "") -> list[str]:
     lines = wrapped(printable(text), max(1, width - len(bullet)), cut_long_words=False).splitlines()
-    return [(" " * len(bullet) if number else bullet) + line for number, line in enumerate(lines)]
+    hang = " " * len(bullet)
+    return [RestOfLine(hang + line) if n else bullet + line for n, line in enumerate(lines)]

@@ -39,12 +39,12 @@ class Leaderboard(Document):
 
 
 def build(view: View, query: Query) -> Leaderboard:
-    now, wanted = view.now, query.selection.matches
+    now = view.now
     if now.queue is None:
         return Leaderboard([], None)
-    ended = list(filter(wanted, records(now.history)))
+    counts = leaderboard(now.queue.records, records(now.history), now.hour, query.selection)
     users: dict[str, dict[str, int]] = defaultdict(dict)
-    for (user, state), n in leaderboard(filter(wanted, now.queue.records), ended, now.hour).items():
+    for (user, state), n in counts.items():
         users[user][state] = int(n)
     ranked = sorted(users, key=lambda user: (-sum(users[user].values()), user))[: query.top]
     rows = [

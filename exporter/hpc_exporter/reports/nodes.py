@@ -1,4 +1,4 @@
-"""Lists the nodes in trouble, with why and since when, and then what is free on the others.
+"""Lists the nodes that kill jobs, those in trouble, and then what is free on the others.
 
 Like nodes are folded into one line, whose figures are those of each node: free/all.
 
@@ -14,9 +14,11 @@ from dataclasses import dataclass
 from msgspec import Struct, field
 
 from hpc_collectors.errors import NotApplicable
+from hpc_collectors.node_parts import share_of, with_parts_in_trouble
 from hpc_collectors.records import Capacity, Node
 from hpc_collectors.units import local_time
 from hpc_exporter.analysis.nodes import folded, grouped, in_trouble
+from hpc_exporter.analysis.suspects import Suspect
 from hpc_exporter.config.strict_yaml import ConfigError, not_one_of
 from hpc_exporter.render.data import keys
 from hpc_exporter.render.layout import Block, Paragraph, Table
@@ -24,12 +26,13 @@ from hpc_exporter.render.text import count_text
 from hpc_exporter.reports import query as common
 from hpc_exporter.reports.report import Document, Report, Row
 from hpc_exporter.view.clusters import ask_each
+from hpc_exporter.view.suspects import drain_command, verdicts
 from hpc_exporter.view.view import View
 
 _GIB = 1 << 30
 _STATES_IN_ORDER = ("idle", "mixed", "powered_down", "reserved", "allocated", "maintenance")
 _CSV_COLUMNS = """node state reason reason_by unavailable_since queues load
-    free_cpus cpus free_memory_bytes memory_bytes free_gpus gpus gpu_types"""
+    free_cpus cpus free_memory_bytes memory_bytes free_gpus gpus gpu_types suspect"""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,6 +54,7 @@ class ShownNode(Struct):
     cpus: dict[str, int] | None  # allocated, idle and unavailable
     memory_bytes: dict[str, int] | None
     gpus: dict[str, dict[str, int]]  # by type
+    suspect: bool  # it is judged to kill jobs
 
 
 class Nodes(Document):
@@ -59,6 +63,8 @@ class Nodes(Document):
     # Each line of the two tables has like nodes.
     troubled: list[list[Node]] = field(default=[], name="_troubled")
     others: list[list[Node]] = field(default=[], name="_others")
+    # Each with the command that drains it, unless it is out already.
+    suspects: list[tuple[Suspect, str | None]] = field(default=[], name="_suspects")
 
 
 def _choose(views: Sequence[View], query: Query) -> Sequence[View]:
@@ -81,15 +87,19 @@ def _choose(views: Sequence[View], query: Query) -> Sequence[View]:
 def build(view: View, query: Query) -> Nodes:
     if view.now.nodes is None:
         return Nodes([], None)
-    chosen = [
-        node
-        for node in view.now.nodes.records
-        if node.gpus or not query.gpus
-        if not query.queue or set(query.queue).intersection(node.queues)
-    ]
+    nodes, queues = view.now.nodes.records, set(query.queue)
+    if queues:
+        nodes = [share_of(node, queues) for node in nodes if queues.intersection(node.queues)]
+    chosen = [node for node in nodes if node.gpus or not query.gpus]
+    by_name = {node.name: node for node in chosen}
+    accused = {each.node: each for each in verdicts(view).suspects if each.node in by_name}
     troubled, others = _troubled(chosen)[: query.top], _others(chosen, query.gpus)[: query.top]
-    rows = [_shown(node) for alike in troubled + others for node in alike]
-    return Nodes(rows, chosen, troubled, others)
+    rows = [_shown(node, node.name in accused) for alike in troubled + others for node in alike]
+    suspects = [
+        (suspect, None if in_trouble(by_name[name]) else drain_command(view, name))
+        for name, suspect in accused.items()
+    ]
+    return Nodes(rows, chosen, troubled, others, suspects[: query.top])
 
 
 def layout(document: Nodes, query: Query) -> Iterator[Block]:
@@ -100,17 +110,24 @@ def layout(document: Nodes, query: Query) -> Iterator[Block]:
         yield from (f"{cluster}: no {noun}s", "")
         return
     in_all = count_text(len(nodes), noun)
+    for suspect, command in document.suspects:
+        yield f"{cluster}: {suspect.node} seems to kill jobs, since {local_time(suspect.since)}"
+        yield Paragraph(suspect.evidence, "  ")
+        yield from (f"  To drain it: {command}", "") if command else ("",)
     if document.troubled:
         rows = [
             [folded(n.name for n in alike), node.state, _since(node), node.reason_by, node.reason]
             for alike in document.troubled
             for node in alike[:1]
         ]
-        title = f"{cluster}: {sum(map(in_trouble, nodes)):,} of {in_all} in trouble"
+        hit = sum(any(map(in_trouble, (node, *node.parts))) for node in nodes)
+        title = f"{cluster}: {hit:,} of {in_all} in trouble"
+        title += ", wholly or in part" * (hit > sum(map(in_trouble, nodes)))
         header = ["nodes", "state", "since", "by", "reason"]
         yield Table(title, header, rows, left=range(5), runs_on=True)
     else:
-        yield from (f"{cluster}: {in_all}, none in trouble", "")
+        verdict = "none out of service" if document.suspects else "none in trouble"
+        yield from (f"{cluster}: {in_all}, {verdict}", "")
     if document.others:
         header = ["nodes", "count", "state", "queues", "CPUs", "GiB"]
         header += ["GPUs"] * any(node.gpus for node in nodes)
@@ -122,7 +139,8 @@ def layout(document: Nodes, query: Query) -> Iterator[Block]:
 
 def _troubled(nodes: Sequence[Node]) -> list[list[Node]]:
     """The longest out first."""
-    troubled = sorted(filter(in_trouble, nodes), key=lambda n: n.unavailable_since or float("inf"))
+    out = filter(in_trouble, with_parts_in_trouble(nodes))
+    troubled = sorted(out, key=lambda n: n.unavailable_since or float("inf"))
     return grouped(troubled, lambda n: (n.state, n.reason, n.reason_by, _since(n)))
 
 
@@ -184,7 +202,7 @@ def _since(node: Node) -> str:
     return local_time(since) if since else ""
 
 
-def _shown(node: Node) -> ShownNode:
+def _shown(node: Node, is_suspect: bool) -> ShownNode:
     return ShownNode(
         node=node.name,
         state=node.state,
@@ -197,6 +215,7 @@ def _shown(node: Node) -> ShownNode:
         cpus=node.cpus._asdict() if node.cpus else None,
         memory_bytes=node.memory._asdict() if node.memory else None,
         gpus={kind: gpus._asdict() for kind, gpus in node.gpus},
+        suspect=is_suspect,
     )
 
 

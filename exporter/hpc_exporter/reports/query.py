@@ -1,12 +1,14 @@
 """What a report is asked. A query is a dataclass, and each `option` in it becomes a flag."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from datetime import date, datetime, time, timedelta, tzinfo
 from typing import Any, NamedTuple
 
 from hpc_collectors.records import Selection
 from hpc_collectors.spans import Span
+from hpc_collectors.units import parse_count
 from hpc_exporter.config.strict_yaml import ConfigError
 from hpc_exporter.config.values import parse_zone
 from hpc_exporter.view.view import View
@@ -25,14 +27,26 @@ class Option(NamedTuple):
     short: str = ""
     is_positional: bool = False
 
+    def parameter(self, field_name: str) -> str:
+        """Its name in a URL, which is that of its long flag if it has one."""
+        return field_name if self.is_positional else field_name.replace("_", "-")
+
 
 def option(default: Any, *declaration: Any, **keywords: Any) -> Any:
     """A field of a query; the other arguments are those of `Option`."""
     return field(default=default, metadata={"option": Option(*declaration, **keywords)})
 
 
-def names_option(what: str) -> Any:
-    return option((), f"only this {what}; several may be given with commas", "NAME", _names)
+def names_option(what: str, known: Sequence[str] = ()) -> Any:
+    """With `known`, any other name is refused."""
+
+    def parse(text: str) -> list[str]:
+        names = parse_names(text.lower() if known else text)
+        if known and (unknown := [name for name in names if name not in known]):
+            raise ValueError(f"expected one of {', '.join(known)}, got {unknown[0]!r}")
+        return names
+
+    return option((), f"only this {what}; several may be given with commas", "NAME", parse)
 
 
 def top_option(what: str) -> Any:
@@ -47,16 +61,17 @@ def end_option(default: str) -> Any:
     return option(None, f"last day, included (default: {default})", "DATE", _day, "-e")
 
 
-def _names(text: str) -> list[str]:
+def parse_names(text: str) -> list[str]:
     if names := [name.strip() for name in text.split(",") if name.strip()]:
         return names
     raise ValueError("expected a name")
 
 
 def _count(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise ValueError(f"expected a number from 1 up, got {text!r}")
-    return int(text)
+    with suppress(ValueError):
+        if count := parse_count(text):
+            return count
+    raise ValueError(f"expected a number from 1 up, got {text!r}")
 
 
 def _day(text: str) -> date:
@@ -96,18 +111,23 @@ class JobsQuery(Query):
         return Selection(frozenset(self.user), frozenset(self.account), frozenset(self.queue))
 
     @property
+    def named(self) -> dict[str, frozenset[str]]:
+        """The names that it asks for, by what they are."""
+        return self.selection._asdict()
+
+    @property
     def in_words(self) -> str:
         """Which jobs the report is about; empty for all."""
         parts = [
             f"{kind if len(names) > 1 else kind.removesuffix('s')} {', '.join(sorted(names))}"
-            for kind, names in self.selection._asdict().items()
+            for kind, names in self.named.items()
             if names
         ]
         return f"Only {'; '.join(parts)}." if parts else ""
 
 
 @dataclass(frozen=True, kw_only=True)
-class DaysQuery(JobsQuery):
+class RangeQuery(Query):
     start: date | None = start_option("a week before the end")
     end: date | None = end_option("today")
     timezone: tzinfo | None = option(
@@ -120,13 +140,18 @@ class DaysQuery(JobsQuery):
     def zone(self, view: View) -> tzinfo:
         return self.timezone or view.now.config.report_timezone
 
-    def last_week(self, view: View, length: float = WEEK) -> Span:
+    def last_week(self, view: View, length: float = WEEK, days_to_end: int = 7) -> Span:
         """The days that are named. Without any, the `length` up to now."""
         now, zone = int(view.now.now), self.zone(view)
         if not (first := self.start or self.end):
             return Span(int(now - length), now)
         days(first, self.end, now, zone)  # refuses a year such as 0001
-        return days(self.start or first - timedelta(days=6), self.end, now, zone)
+        return days(self.start or first - timedelta(days=days_to_end - 1), self.end, now, zone)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DaysQuery(RangeQuery, JobsQuery):
+    """About some jobs within a range of days."""
 
 
 def days(first: date | None, last: date | None, now: int, zone: tzinfo) -> Span:
@@ -138,13 +163,14 @@ def days(first: date | None, last: date | None, now: int, zone: tzinfo) -> Span:
     first, last = first or today, last or today
     # East of the zone, the local day may already have begun.
     latest_end = max(today, date.fromtimestamp(now))
-    for flag, day, latest in (("start", first, today), ("end", last, latest_end)):
+    # The end comes first, since a start that was not given follows from it.
+    for flag, day, latest in (("end", last, latest_end), ("start", first, today)):
         if day > latest:
             raise ConfigError(f"--{flag}: {day} is in the future; today in {zone} is {today}")
+        if (today - day).days > _FURTHEST_BACK_DAYS:
+            raise ConfigError(f"--{flag}: {day} is more than five years ago")
     if first > last:
         raise ConfigError(f"--start: {first} is after the end, {last}")
-    if (today - first).days > _FURTHEST_BACK_DAYS:
-        raise ConfigError(f"--start: {first} is more than five years ago")
     start, end = (
         int(datetime.combine(day, time(), zone).timestamp())
         for day in (first, last + timedelta(days=1))

@@ -11,11 +11,12 @@ section in the config it also shows the messages that --send would send.
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, NamedTuple
 
 from msgspec import Struct, field
 
-from hpc_collectors.records import Job
+from hpc_collectors.records import Edit, Job
 from hpc_collectors.spans import Span
 from hpc_exporter.analysis import waste
 from hpc_exporter.analysis.amounts import Amounts, ratio_of
@@ -28,13 +29,17 @@ from hpc_exporter.analysis.efficiency import (
     memory_use,
     size,
 )
+from hpc_exporter.analysis.pieces import whole_runs
 from hpc_exporter.analysis.same_run import with_unfinished
 from hpc_exporter.analysis.waste import Finding
 from hpc_exporter.render.data import keys
 from hpc_exporter.render.layout import Block, Paragraph
 from hpc_exporter.render.text import count_text, day_text
+from hpc_exporter.reports.advice import advice_blocks
 from hpc_exporter.reports.query import WEEK, DaysQuery, option, top_option
 from hpc_exporter.reports.report import Document, Report, Row
+from hpc_exporter.view.other_runs import recent_runs
+from hpc_exporter.view.owned import running_of
 from hpc_exporter.view.view import Runs, View
 
 
@@ -42,7 +47,7 @@ from hpc_exporter.view.view import Runs, View
 class Query(DaysQuery):
     top: int | None = top_option("findings of each cluster, the most costly jobs first")
     running: bool = option(False, "leave out finished jobs")
-    period: float = WEEK  # how far it looks back, unless days are named
+    period: float | None = None  # how far it looks back without days; by default, as mail does
 
 
 class ShownFinding(Struct):
@@ -56,6 +61,8 @@ class ShownFinding(Struct):
     advice: str
     options: str | None
     title: str
+    edit: Edit | None
+    subject: str = field(name="_subject")  # the title, without the rule
     finding: Finding = field(name="_finding")
 
 
@@ -75,6 +82,7 @@ class AboutRunning(ShownFinding, kw_only=True):
 
 class AboutFinished(ShownFinding, kw_only=True):
     jobs: int
+    job_ids: list[str]  # of the last few
 
 
 class Past(NamedTuple):
@@ -107,15 +115,19 @@ class Waste(Document, kw_only=True):
 
 def build(view: View, query: Query) -> Waste:
     snapshot, is_chosen = view.now, query.selection.matches
-    running = list(filter(is_chosen, snapshot.running))
+    of_users = running_of(snapshot, query.user)
+    running = list(filter(is_chosen, of_users))
     watched = list(waste.watched(running, snapshot.config.waste))
-    now = [_about_running(view, found) for found in snapshot.findings if is_chosen(found.job)]
-    past = None if query.running else _look_back(view, query, running)
+    faults: waste.Faults = {}
+    flagged = waste.Flagged(running, snapshot.waste_policy, faults)
+    past = None if query.running else _look_back(view, query, running, flagged)
+    others = chain(of_users, () if past else recent_runs(view, flagged.jobs, may_ask=False))
+    now = [_about_running(view, found) for found in flagged.findings(others)]
     every_finding: list[ShownFinding] = [*now, *(past.findings if past else ())]
 
     def cost(shown: ShownFinding) -> tuple[bool, float]:
         finding = shown.finding
-        jobs = finding.series.runs if finding.series else len(finding.tasks)
+        jobs = finding.series.jobs if finding.series else len(finding.tasks)
         return not finding.series, jobs * size(finding.job, snapshot.cluster.queues)[0]
 
     shown = (
@@ -126,7 +138,10 @@ def build(view: View, query: Query) -> Waste:
     return Waste(
         running_jobs=len(running) if is_listed else None,
         unmeasured_jobs=sum(cpu_use(job) is None for job in watched) if is_listed else None,
-        notes=list(_running_notes(view, watched, len(running))),
+        notes=[
+            *_running_notes(view, watched, len(running)),
+            *_fault_notes(view, faults, "running"),
+        ],
         findings=[f for f in shown if isinstance(f, AboutRunning)] if is_listed else None,
         finished_jobs=past.runs if past and is_read else None,
         finished_notes=past.notes if past else [],
@@ -157,10 +172,15 @@ def layout(document: Waste, query: Query) -> Iterator[Block]:
             yield from ("", Paragraph(f"User {user}", indent="  "))
         yield Paragraph(finding.title, indent="    ", hang="    ")
         yield Paragraph(finding.figures, indent="      ")
-        yield Paragraph(finding.advice, indent="      ")
+        yield from advice_blocks(finding.advice, finding.edit, "      ")
     if left_out := len(document.every_finding) - len(shown):
         yield from ("", f"  --top leaves out {count_text(left_out, 'finding')}.")
     yield ""
+
+
+def without_mail(documents: Sequence[Waste]) -> Iterator[Block]:
+    if any(document.every_finding for document in documents):
+        yield "Nothing was sent. With a `mail` section in the config, --send tells the owners."
 
 
 def _shown(document: Waste) -> list[ShownFinding]:
@@ -172,24 +192,29 @@ def _csv_rows(document: Waste) -> Iterator[Row]:
         yield {"scope": "finished" if shown.finding.series else "running", **keys(shown)}
 
 
-def _look_back(view: View, query: Query, running: Sequence[Job]) -> Past:
+def _look_back(view: View, query: Query, running: Sequence[Job], flagged: waste.Flagged) -> Past:
     """Reads the runs once, and keeps none of them."""
-    span, policy = query.last_week(view, query.period), view.now.waste_policy
+    mail, policy = view.now.config.mail, view.now.waste_policy
+    span = query.last_week(view, query.period or (mail.finished_every if mail else WEEK))
     runs = view.runs(span, query.selection) if view.has_history else None
     by_user: dict[str, Amounts] = defaultdict(Amounts)
     count = 0
 
-    def finished() -> Iterator[Job]:
-        nonlocal count
+    def summed() -> Iterator[Job]:
         for job in with_unfinished(runs or (), running):
             if not waste.is_ignored(job, policy.waste):
                 by_user[job.user].add(job, policy.queues)
-            if job.ended is not None:
-                count += 1
-                yield job
+            yield job
+
+    def whole() -> Iterator[Job]:
+        nonlocal count
+        for job in whole_runs(summed()):
+            count += job.ended is not None
+            flagged.note(job)
+            yield job
 
     faults: waste.Faults = {}
-    found = list(waste.finished_findings(finished(), policy, faults))
+    found = list(waste.finished_findings(whole(), policy, faults))
     gaps = runs.gaps if runs else []
     notes = [f"Note that {gap}." for gap in gaps]
     if not runs:
@@ -213,10 +238,11 @@ def _known_part(span: Span, runs: Runs | None) -> Span:
     return Span(min(span.end, max([span.start, *forgotten])), span.end)
 
 
-def _common(finding: Finding, name: str | None, title: str) -> tuple[Any, ...]:
+def _common(finding: Finding, name: str | None, subject: str) -> tuple[Any, ...]:
     job = finding.job
     texts = (finding.rule, finding.figures, finding.advice, finding.options)
-    return (finding.job_id, name, job.user, job.account, job.queue, *texts, title, finding)
+    rest = (f"{subject}: {finding.rule}", finding.edit, subject, finding)
+    return (finding.job_id, name, job.user, job.account, job.queue, *texts, *rest)
 
 
 def _about_running(view: View, finding: Finding) -> AboutRunning:
@@ -226,7 +252,7 @@ def _about_running(view: View, finding: Finding) -> AboutRunning:
     amounts = Amounts.of(tasks, view.now.cluster.queues)
     peaks = [task.memory_used for task in tasks if task.memory_used is not None]
     return AboutRunning(
-        *_common(finding, job.name, f"{what} in queue {job.queue} on {view.name}: {finding.rule}"),
+        *_common(finding, job.name, f"{what} in queue {job.queue} on {view.name}"),
         task_ids=[task.id for task in tasks],
         cpus=job.cpus,
         cpu_efficiency=ratio_of(amounts.cpu),
@@ -241,10 +267,11 @@ def _about_running(view: View, finding: Finding) -> AboutRunning:
 
 def _about_finished(view: View, finding: Finding, since: str) -> AboutFinished:
     assert finding.series
-    name, runs = finding.series
+    name, part, jobs, job_ids = finding.series
     named = {None: "of various names", "": "without a name"}.get(name, f"named {name}")
-    title = f"{count_text(runs, 'job')} {named} since {since} on {view.name}: {finding.rule}"
-    return AboutFinished(*_common(finding, name, title), jobs=runs)
+    subject = f"Part {part} of " * bool(part) + f"{count_text(jobs, 'job')} {named}"
+    subject += f" since {since} on {view.name}"
+    return AboutFinished(*_common(finding, name, subject), jobs=jobs, job_ids=job_ids)
 
 
 def _verdict(watched: Sequence[Job], findings: Sequence[AboutRunning]) -> str:
@@ -276,7 +303,6 @@ def _running_notes(view: View, watched: Sequence[Job], running: int) -> Iterator
     if unshared := sorted({job.queue for job in watched if memory_use(job) and not share(job)}):
         cure = "give each its `memory_per_cpu` under `queues:`"
         yield _note(view, f"memory is not checked in {', '.join(unshared)}: {cure}")
-    yield from _fault_notes(view, snapshot.rule_faults, "running")
 
 
 def _fault_notes(view: View, faults: waste.Faults, scope: str) -> Iterator[str]:
@@ -302,6 +328,6 @@ REPORT = Report(
     Query,
     build,
     layout,
-    columns=("scope", *ShownFinding.__struct_fields__[:-2]),
+    columns=("scope", *ShownFinding.__struct_fields__[:-4]),
     rows=_csv_rows,
 )

@@ -8,7 +8,10 @@ from functools import cache
 from itertools import chain, combinations_with_replacement
 
 from hpc_collectors.policies import Limit
+from hpc_collectors.records import Job, Listing
+from hpc_exporter.analysis.job_sums import counted
 from hpc_exporter.collection.collected import Collected
+from hpc_exporter.view.rights import once_for_each
 from hpc_exporter.view.snapshot import Snapshot, records
 
 WITHHELD = "(withheld)"
@@ -32,6 +35,7 @@ def shown_limits(snapshot: Snapshot) -> list[Limit]:
     return [
         limit
         for limit in records(snapshot.limits)
+        if not limit.bounds
         if not any(getattr(limit, label) for label in dropped) and shown(limit.qos) == limit.qos
     ]
 
@@ -51,11 +55,19 @@ def reservation_names(latest: Collected) -> dict[str, str]:
     return names
 
 
+@once_for_each
+def _names_in(queue: Listing[Job]) -> dict[str, set[str]]:
+    owners = counted(queue.records)
+    return {"user": {owner[0] for owner in owners}, "account": {owner[1] for owner in owners}}
+
+
 def _dropped_names(latest: Collected) -> set[str]:
     owned = chain(
-        *(records(latest.queue), records(latest.history), records(latest.limits)),
+        *(records(latest.history), records(latest.limits)),
         *(records(latest.fairshare), records(latest.account_shares)),
     )
     dropped = latest.config.drop_labels
     names = {getattr(record, label, "") for record in owned for label in dropped}
+    if latest.queue:
+        names.update(*(_names_in(latest.queue)[label] for label in dropped))
     return {name.lower() for name in names if name}

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import TypeVar
 
-from hpc_collectors.errors import CollectionError
+from hpc_collectors.errors import CollectionError, UnknownJob
 from hpc_exporter.config.strict_yaml import ConfigError
 from hpc_exporter.view.view import View
 
@@ -19,10 +19,11 @@ class NotFound(CollectionError):
         super().__init__("; ".join(f"{cluster}: {error}" for cluster, error in errors.items()))
         self.job_id = job_id
         self.errors = errors
+        self.is_unknown = all(isinstance(error, UnknownJob) for error in errors.values())
 
 
 def ask_each(views: Sequence[View], question: Callable[[View], Answer]) -> list[Future[Answer]]:
-    """Side by side, in threads that Ctrl-C need not wait for."""
+    """Side by side, in threads that Ctrl-C need not wait for; in the daemon, one by one."""
 
     def ask(view: View, answer: Future[Answer]) -> None:
         try:
@@ -31,9 +32,23 @@ def ask_each(views: Sequence[View], question: Callable[[View], Answer]) -> list[
             answer.set_exception(error)
 
     answers: list[Future[Answer]] = [Future() for _ in views]
-    for pair in zip(views, answers, strict=True):
-        threading.Thread(target=ask, args=pair, daemon=True).start()
+    for view, answer in zip(views, answers, strict=True):
+        if view.scheduler:
+            threading.Thread(target=ask, args=(view, answer), daemon=True).start()
+        else:
+            try:
+                answer.set_result(question(view))
+            except CollectionError as error:  # any other ends the whole question
+                answer.set_exception(error)
     return answers
+
+
+def answering_for(views: Sequence[View], job_id: str) -> list[View]:
+    """Of the clusters that know this id, those with a job of their own; else any one of them.
+
+    In a federation, several clusters know of one job.
+    """
+    return [view for view in views if not view.job(job_id)[-1].elsewhere] or list(views[:1])
 
 
 def view_with_job(views: Sequence[View], job_id: str, *, live: bool = False) -> View:
@@ -48,6 +63,7 @@ def view_with_job(views: Sequence[View], job_id: str, *, live: bool = False) -> 
             errors[view.name] = error
     if not found:
         raise NotFound(job_id, errors)
+    found = answering_for(found, job_id)
     if found[1:]:
         names = " and ".join(view.name for view in found)
         raise ConfigError(f"{names} each have a job {job_id}; add --cluster")

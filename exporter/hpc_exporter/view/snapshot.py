@@ -1,13 +1,16 @@
 """What is known of one cluster at one moment. Metrics, reports, mail and the page all read this."""
 
-from collections.abc import Callable, Mapping
+import weakref
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
 from functools import cached_property
 from operator import attrgetter
 from typing import Any, TypeVar
 
+from hpc_collectors.packed import unpacked
 from hpc_collectors.records import Job, Listing, Record
 from hpc_exporter.analysis import leaderboard, waste
+from hpc_exporter.analysis.ceilings import Ceilings
 from hpc_exporter.analysis.node_resources import memory_per_cpu
 from hpc_exporter.collection.collected import Collected
 from hpc_exporter.config.azure import Azure
@@ -43,15 +46,15 @@ class Snapshot(Collected):
         self.answers[question] = answer = question(Collected(*_values(self)))
         return answer
 
+    @property
+    def started(self) -> Sequence[Job]:
+        """The active jobs that have started, among some that wait."""
+        return unpacked(records(self.queue))
+
     @cached_property
     def running(self) -> list[Job]:
         """With what they have used, whichever collector measured it."""
-        jobs = [job for job in records(self.queue) if job.state == "running"]
-        if used := {usage.run: usage for usage in records(self.usage)}:
-            jobs = [u.applied_to(job) if (u := used.get(job.run)) else job for job in jobs]
-        if self.gpu_metrics and (tallies := self.gpu_metrics.tallies):
-            jobs = [t.applied_to(j) if j.gpus and (t := tallies.get(j.run)) else j for j in jobs]
-        return jobs
+        return with_use(self, [job for job in self.started if job.state == "running"])
 
     @cached_property
     def waste_policy(self) -> waste.Policy:
@@ -63,22 +66,34 @@ class Snapshot(Collected):
             memory_per_cpu={**memory_per_cpu(nodes), **configured},
             nodes={node.name: node for node in nodes},
             scheduler=self.cluster.scheduler,
+            ceilings=self.ceilings,
         )
 
     @property
+    def ceilings(self) -> Ceilings:
+        # A snapshot that held a reference to itself would keep its listings until a full GC.
+        twin = Snapshot.of(self)
+        twin.answers = self.answers
+        return Ceilings(
+            lambda: records(twin.queue_states),
+            lambda: records(twin.nodes),
+            lambda: records(twin.limits),
+        )
+
+    @cached_property
+    def flagged(self) -> waste.Flagged:
+        """The running jobs that break a rule."""
+        return waste.Flagged(self.running, self.waste_policy, {})
+
+    @property
     def findings(self) -> list[waste.Finding]:
-        """About running jobs."""
-        return self._judged[0]
+        """About those, with advice."""
+        return list(self.flagged.findings(self.running))
 
     @property
     def rule_faults(self) -> waste.Faults:
         """The rules that raised while they judged the running jobs, each with its exception."""
-        return self._judged[1]
-
-    @cached_property
-    def _judged(self) -> tuple[list[waste.Finding], waste.Faults]:
-        faults: waste.Faults = {}
-        return list(waste.findings(self.running, self.waste_policy, faults)), faults
+        return self.flagged.faults
 
     @cached_property
     def todays_tariff(self) -> Tariff:
@@ -88,14 +103,15 @@ class Snapshot(Collected):
         sizes = self.cost.vm_sizes if self.cost else VmSizes()
         if not self.cost:
             sizes.note_partitions(records(self.nodes), config)
-            for job in (*records(self.history), *records(self.queue)):
+            for job in (*records(self.history), *self.started):
                 sizes.note_comment(job)
         return Tariff(self.cluster, Rates(config, {}, latest.get), sizes)
 
     @cached_property
     def burn(self) -> live.Burn:
         """Its unpriced jobs include those that ended in this month."""
-        now = live.burn(self.todays_tariff, records(self.queue), records(self.nodes))
+        earlier = self.cost.placed_jobs if self.cost else None
+        now = live.burn(self.todays_tariff, self.started, records(self.nodes), earlier)
         ended = costs.unpriced if (costs := self.this_months_cost) else {}
         unpriced = {why: count + int(ended.get(why, 0)) for why, count in now.unpriced.items()}
         return now._replace(unpriced=unpriced)
@@ -116,9 +132,28 @@ class Snapshot(Collected):
         return self.read(_hour)
 
 
+def weakly_held(answers: Answers) -> Answers:
+    """For `still_hold`, without keeping alive a collector's data once that has been replaced."""
+    return {question: _weakly(answer) for question, answer in answers.items()}
+
+
+def _weakly(answer: object) -> object:
+    equals_only_itself = type(answer).__eq__ is object.__eq__
+    return weakref.ref(answer) if equals_only_itself and hasattr(answer, "__weakref__") else answer
+
+
 def still_hold(answers: Answers, collected: Collected) -> bool:
     """Whether a snapshot of `collected` would answer as an earlier one did."""
-    return all(question(collected) == answer for question, answer in answers.items())
+    return all(_weakly(question(collected)) == answer for question, answer in answers.items())
+
+
+def with_use(latest: Collected, jobs: list[Job]) -> list[Job]:
+    if used := {usage.run: usage for usage in records(latest.usage)}:
+        ids = {run.rsplit("/", 2)[0] for run in used}  # few are measured, and `run` is slow
+        jobs = [u.applied_to(j) if j.raw_id in ids and (u := used.get(j.run)) else j for j in jobs]
+    if latest.gpu_metrics and (tallies := latest.gpu_metrics.tallies):
+        jobs = [t.applied_to(j) if j.gpus and (t := tallies.get(j.run)) else j for j in jobs]
+    return jobs
 
 
 def records(listing: Listing[Record] | None) -> list[Record]:

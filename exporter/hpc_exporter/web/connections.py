@@ -1,5 +1,7 @@
 """Bounds how many clients hold a thread, and for how long."""
 
+import math
+import select
 import socket
 import threading
 import time
@@ -26,6 +28,15 @@ class Connection:
     def begin_reply(self) -> None:
         self.safe_until = time.monotonic() + _TO_READ_SECONDS
         self.extend_deadline()
+
+    def await_answer(self) -> None:
+        """It is the client who waits now."""
+        self.safe_until = self.deadline = math.inf
+
+    def has_left(self) -> bool:
+        poller = select.poll()
+        poller.register(self._socket, select.POLLRDHUP)
+        return self.cut_off or bool(poller.poll(0))
 
     def extend_deadline(self) -> None:
         self.deadline = time.monotonic() + limits.REQUEST_SECONDS

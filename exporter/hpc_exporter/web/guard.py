@@ -39,6 +39,11 @@ class Guard:
     def admits_anyone(self) -> bool:
         return self._safeguards.isdisjoint({"passwords", "client certificates"})
 
+    @property
+    def logins(self) -> set[str]:
+        passwords = self.protection.passwords
+        return passwords.logins if passwords else set()
+
     def follow(self, stopped: threading.Event) -> None:
         while not stopped.wait(_LOOK_EVERY_SECONDS):
             self.refresh()

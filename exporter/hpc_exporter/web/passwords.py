@@ -25,6 +25,7 @@ class Passwords:
         for user, hashed in users.items():
             if problem := _problem(user, hashed.strip()):
                 raise ConfigError(f"{web_config_file}: basic_auth_users.{user}: {problem}")
+        self.logins = set(users)
         self._hashes = {user.encode(): hashed.strip().encode() for user, hashed in users.items()}
         # An unknown user must take as long as a known one.
         self._decoy = max(self._hashes.values(), key=lambda hashed: hashed[4:6])
@@ -33,11 +34,13 @@ class Passwords:
         self._refused: deque[bytes] = deque(maxlen=_REFUSALS_KEPT)
         self.turns = Turns()
 
-    def accept(self, authorization: str, cut_off: Callable[[], bool]) -> bool:
+    def login(self, authorization: str, cut_off: Callable[[], bool]) -> str | None:
+        """The name in an Authorization header, if its password is right."""
+        given = _credentials(authorization)
+        return given[0].decode() if given and self._accept(*given, cut_off) else None
+
+    def _accept(self, user: bytes, password: bytes, cut_off: Callable[[], bool]) -> bool:
         """Only a name and password that are new wait for bcrypt; the verdict is remembered."""
-        if (credentials := _credentials(authorization)) is None:
-            return False
-        user, password = credentials
         digest = hmac.digest(self._secret, user + b":" + password, "sha256")
         if (verdict := self._remembered(user, digest)) is not None:
             return verdict

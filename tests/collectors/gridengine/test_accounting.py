@@ -5,6 +5,7 @@ import json
 import pytest
 
 from hpc_collectors.errors import Unreadable
+from hpc_collectors.gridengine import accounting
 from hpc_collectors.gridengine.scheduler import GridEngine
 from hpc_collectors.records import Request
 from tests.support.gridengine import record
@@ -47,6 +48,17 @@ def test_the_labs_own_file(lab):
         ({"failed": 100, "status": 139}, "failed"),
         ({"failed": 30, "status": 100}, "failed"),
         ({"failed": 19}, "node_fail"),
+        ({"failed": 44, "status": 137}, "timeout"),
+        ({"failed": 46, "status": 137}, "out_of_memory"),
+        ({"failed": 47, "status": 137}, "out_of_memory"),
+        ({"failed": 52, "status": 137}, "out_of_memory"),
+        ({"failed": 100, "status": 137, "category": "-l h_vmem=127M"}, "out_of_memory"),
+        ({"failed": 100, "status": 137, "vmem": 501 * MIB}, "out_of_memory"),  # the default
+        ({"failed": 100, "status": 137, "category": "-l h_vmem=65M", "slots": 2}, "cancelled"),
+        ({"failed": 100, "status": 152, "category": "-l s_vmem=127M"}, "out_of_memory"),
+        ({"failed": 100, "status": 137, "category": "-l s_vmem=127M"}, "cancelled"),
+        ({"status": 152, "category": "-l s_cpu=49"}, "timeout"),  # a child of the script got it
+        ({"status": 137}, "failed"),
     ],
 )
 def test_outcomes(lab, fields, state):
@@ -98,8 +110,8 @@ def test_altairs_milliseconds_and_further_fields(lab):
     assert (job.ended, job.elapsed, job.state, job.memory_used) == (END, 100, "cancelled", 5000)
 
 
-@pytest.mark.parametrize("usage_key", ["usage", "eusage"])
-def test_open_cluster_schedulers_json(lab, usage_key):
+def write_json(lab, usage_key="eusage", use=None, **changes):
+    use = use or {"cpu": 9.5, "maxvmem": 2048.0}
     fields = {
         "job_number": 5,
         "task_number": 2,
@@ -114,9 +126,57 @@ def test_open_cluster_schedulers_json(lab, usage_key):
         "category": "-scope global -hard -l gpu=2",
         "failed": 0,
         "exit_status": 0,
-        "usage": {"rusage": {"ru_maxrss": 10}, usage_key: {"cpu": 9.5, "maxvmem": 2048.0}},
+        "usage": {"rusage": {"ru_maxrss": 10}, usage_key: use},
     }
-    lab.accounting.with_suffix(".jsonl").write_text(json.dumps(fields) + "\n")
+    lab.accounting.with_suffix(".jsonl").write_text(json.dumps(fields | changes) + "\n")
+
+
+@pytest.mark.parametrize(
+    ("deleted_by", "failed", "limits", "state", "canceller"),
+    [
+        ("execd@n1", 100, "h_rt=100", "timeout", ""),
+        ("execd@n1", 100, "h_rt=900,h_cpu=9", "timeout", ""),
+        ("execd@n1", 100, "h_rt=900,h_vmem=1G", "out_of_memory", ""),
+        ("qmaster@head", 37, "h_rt=900", "timeout", ""),
+        ("qmaster@head", 25, "h_rt=900", "requeued", ""),
+        ("ann@login", 25, "h_rt=900", "requeued", "ann"),
+        ("ann@login", 100, "h_rt=100", "cancelled", "ann"),
+        (None, 100, "h_rss=4K", "out_of_memory", ""),
+        (None, 100, "h_rss=6K", "cancelled", ""),
+    ],
+)
+def test_open_cluster_schedulers_kills(lab, deleted_by, failed, limits, state, canceller):
+    kill = {"deleted_by": deleted_by, "failed": failed, "exit_status": 137}
+    use = {"cpu": 9.5, "maxrss": 5000}
+    write_json(lab, use=use, category=f"-scope global -hard -l {limits}", **kill)
+    (job,) = ended(lab)
+    assert (job.state, job.ending.cancelled_by) == (state, canceller)
+
+
+@pytest.mark.parametrize("name", ["a:b", "ann:flow:0042:viewer", "1:2:3", ":"])
+def test_a_name_may_have_colons(lab, name):
+    line = record(7, END).replace(":job:", f":{name}:")
+    assert [(job.id, job.name, job.elapsed) for job in ended(lab, line)] == [("7", name, 100)]
+    assert accounting.end_times(line.encode()) == [END]
+
+
+@pytest.mark.parametrize(
+    ("name", "category", "interactive"),
+    [
+        ("viewer", "-l h_rt=9 -I y", True),
+        ("viewer", "-I y -P physics", True),
+        ("INTERACTIVE", "-l h_rt=9", False),
+        ("QLOGIN", "-l h_rt=9", True),  # qlogin -now n
+    ],
+)
+def test_sessions(lab, name, category, interactive):
+    (job,) = ended(lab, record(1, END, category=category).replace(":job:", f":{name}:"))
+    assert job.interactive == interactive
+
+
+@pytest.mark.parametrize("usage_key", ["usage", "eusage"])
+def test_open_cluster_schedulers_json(lab, usage_key):
+    write_json(lab, usage_key)
     (job,) = ended(lab)
     assert (job.id, job.submitted, job.elapsed, job.ended) == ("5.2", END - 130, 100, END)
     assert (job.cpu_used, job.memory_used, job.gpus) == (9.5, 2048, (("", 2),))
@@ -138,7 +198,16 @@ def test_bad_lines_are_counted_and_an_unfinished_one_is_not(lab):
         ("h_vmem=1G", Request(memory=GIB + 1), "-l h_vmem=257M"),
         ("h_vmem=1G", Request(cpus=1), "-pe smp 1 -l h_vmem=4G"),  # the same in all
         ("gpu=2", Request(cpus=2, gpus=1), "-pe smp 2 -l h_vmem=1000M,gpu=1"),
-        ("h_vmem=1G,h_data=1G", Request(cpus=1), None),  # h_data would shrink with the slots
+        ("h_vmem=1G,h_data=1G", Request(cpus=1), "-pe smp 1 -l h_vmem=4G,h_data=4G"),
+        ("h_cpu=60", Request(cpus=2), "-pe smp 2 -l h_vmem=1000M,h_cpu=0:02:00"),
+        ("h_rt=60,h_cpu=50", Request(time_limit=120), "-l h_rt=0:02:00,h_cpu=0:01:40"),
+        ("h_rt=90,s_rt=60", Request(time_limit=600), "-l h_rt=0:10:30,s_rt=0:10:00"),
+        ("s_rt=60", Request(time_limit=600), "-l s_rt=0:10:00"),
+        ("h_vmem=1G,s_vmem=900M", Request(memory=8 * GIB), "-l h_vmem=2G,s_vmem=1800M"),
+        ("h_vmem=1G,s_vmem=900M", Request(memory=GIB), "-l h_vmem=256M"),
+        ("h_vmem=1G -pe smp 2-8", Request(memory=GIB), "-pe smp 4 -l h_vmem=256M"),
+        ("h_rt=60 -soft -l arch=x", Request(time_limit=600), "-hard -l h_rt=0:10:00"),
+        ("h_rt=60 -scope master -hard -l h_vmem=1G", Request(memory=GIB), None),
         ("h_vmem=1G", Request(nodes=2), None),
     ],
 )
@@ -152,3 +221,20 @@ def test_no_option_asks_for_more_than_the_queue_allows(lab):
     (job,) = ended(lab, record(1, END, pe="smp", slots=4, category="-l h_vmem=1G"))
     assert GridEngine.request_options(job, Request(cpus=2)) == "-pe smp 2 -l h_vmem=2G"
     assert GridEngine.request_options(job, Request(cpus=1)) is None
+
+
+def test_the_gap_between_two_time_limits_gives_way_to_the_queues_limit(lab):
+    (job,) = ended(lab, record(1, END, queue="gpu.q", category="-l h_rt=3600,s_rt=3000"))
+    options = GridEngine.request_options(job, Request(time_limit=7000))
+    assert options == "-l h_rt=2:00:00,s_rt=1:56:40"
+
+
+def test_a_queues_limit_for_each_slot_rules_out_fewer_slots(lab):
+    lab.edit("queues.txt", "h_data                INFINITY", "h_data 1G")
+    (job,) = ended(lab, record(1, END, pe="smp", slots=4))
+    assert GridEngine.request_options(job, Request(cpus=1)) is None
+
+
+def test_a_queues_soft_limit_comes_before_the_jobs_hard_one(lab):
+    lab.edit("queues.txt", "s_rt                  INFINITY", "s_rt 0:30:00")
+    assert ended(lab, record(1, END))[0].time_limit == 1800

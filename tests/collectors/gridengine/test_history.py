@@ -1,22 +1,32 @@
 """Windows of large and rotated accounting files, read by the real sh, dd and stat."""
 
+import bz2
 import gzip
+import lzma
 import os
 import time
 
 import pytest
 
 from hpc_collectors.errors import CollectionError
-from hpc_collectors.gridengine import files, history
+from hpc_collectors.gridengine import history
+from hpc_collectors.gridengine.client import Client
+from hpc_collectors.log_files import LogFiles
 from tests.support.gridengine import record
 
 FIRST, STEP, COUNT = 1_600_000_000, 60, 60_000  # a job a minute for six weeks: 11 MB
 LINES = [record(n, FIRST + n * STEP, cpu=n * 7919 % 10007) for n in range(1, COUNT + 1)]
+PACKERS = {
+    ".gz": lambda data: gzip.compress(data, 1),
+    ".xz": lambda data: lzma.compress(data, preset=0),
+    ".bz2": lambda data: bz2.compress(data[:999]) + bz2.compress(data[999:]),  # as pbzip2 does
+}
 
 
 def write(path, first, last, lines=LINES):
     data = "".join(lines[first - 1 : last]).encode()
-    path.write_bytes(gzip.compress(data, 1) if path.suffix == ".gz" else data)
+    path.parent.mkdir(exist_ok=True)
+    path.write_bytes(PACKERS.get(path.suffix, bytes)(data))
     os.utime(path, (FIRST + last * STEP,) * 2)
 
 
@@ -29,12 +39,12 @@ def numbers(scheduler, first, last):
 @pytest.fixture
 def bytes_read(monkeypatch):
     sizes = []
-    run = files.Client.run
+    run = Client.run
 
     def counting(self, tool, args, parse):
         return run(self, tool, args, lambda out: parse(sizes.append(len(c)) or c for c in out))
 
-    monkeypatch.setattr(files.Client, "run", counting)
+    monkeypatch.setattr(Client, "run", counting)
     return sizes
 
 
@@ -47,11 +57,17 @@ def test_a_new_process_reads_little_more_than_its_window(lab, bytes_read, first)
 
 @pytest.mark.parametrize(
     "names",
-    [(".1", ".0"), (".2.gz", ".1"), ("-20200920.gz", "-20201001.gz")],
+    [
+        ("accounting.1", "accounting.0"),
+        ("accounting.2.gz", "accounting.1"),
+        ("accounting-20200920.gz", "accounting-20201001.gz"),
+        ("accounting.2.bz2", "accounting.1.xz"),
+        ("accounting-archive/2020.xz", "old/accounting.1"),
+    ],
 )
 def test_rotation_loses_and_doubles_nothing(lab, monkeypatch, names):
     monkeypatch.setattr(history, "_PACKED_READ_BYTES", 1 << 13)
-    older, newer = (lab.accounting.with_name(f"accounting{name}") for name in names)
+    older, newer = (lab.accounting.parent / name for name in names)
     write(older, 1, 1600)
     write(newer, 1601, 3600)
     write(lab.accounting, 3590, 5200)  # as after a copy that was not truncated in time
@@ -77,29 +93,48 @@ def test_a_gzip_file_is_unpacked_once(lab, bytes_read, monkeypatch):
     assert sum(bytes_read) < packed.stat().st_size / 10
 
 
+def test_an_xz_file_is_fetched_once(lab, bytes_read):
+    write(lab.accounting.with_name("accounting.0.xz"), 1, 3000)
+    lab.accounting.unlink()
+    scheduler = lab.scheduler()
+    assert numbers(scheduler, 2999, 3000) == [2999, 3000]
+    bytes_read.clear()
+    assert numbers(scheduler, 5, 6) == [5, 6]
+    assert sum(bytes_read) < 1000  # only the list of files
+
+
 def test_a_rotation_during_the_reading(lab, monkeypatch):
     write(lab.accounting, 1, 100)
-    read = files.read
+    read = LogFiles.read
 
     def rotate_first(*args):
-        monkeypatch.setattr(files, "read", read)
+        monkeypatch.setattr(LogFiles, "read", read)
         lab.accounting.rename(lab.accounting.with_name("accounting.0"))
         write(lab.accounting, 101, 300)
         return read(*args)
 
-    monkeypatch.setattr(files, "read", rotate_first)
+    monkeypatch.setattr(LogFiles, "read", rotate_first)
     assert numbers(lab.scheduler(), 1, 300) == list(range(1, 301))
 
 
 def test_files_that_cannot_be_read_are_named(lab):
     write(lab.accounting, 1, 10)
     lab.accounting.with_name("accounting.gz").write_bytes(b"half written")
-    lab.accounting.with_name("accounting.1.xz").write_bytes(b"x")
+    lab.accounting.with_name("accounting.xz").write_bytes(b"half written")
+    lab.accounting.with_name("accounting.1.zst").write_bytes(b"x")
     listing = lab.scheduler().history(FIRST, FIRST + 10 * STEP)
     assert (len(listing.records), listing.skipped) == (10, {"compressed": 1})
     lab.accounting.with_name("accounting.2.gz").write_bytes(b"not gzip")
     with pytest.raises(CollectionError, match=r"accounting\.2\.gz is damaged"):
         lab.scheduler().history(FIRST, FIRST + 10 * STEP)
+
+
+@pytest.mark.parametrize("suffix", [".xz", ".bz2"])
+def test_a_packed_file_that_was_cut_short_is_named(lab, suffix):
+    write(packed := lab.accounting.with_name(f"accounting.1{suffix}"), 1, 100)
+    packed.write_bytes(packed.read_bytes()[:-20])
+    with pytest.raises(CollectionError, match=f"{packed.name} cannot be unpacked"):
+        lab.scheduler().history(FIRST, FIRST + 100 * STEP)
 
 
 def test_late_records_and_wrong_clocks_do_not_mislead_the_search(lab, bytes_read):

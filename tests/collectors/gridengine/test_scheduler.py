@@ -190,6 +190,53 @@ def test_a_host_that_does_not_resolve_hides_no_other(lab):
     assert [bool(each.memory) for each in scheduler.nodes().records] == [False, True]
 
 
+def test_a_queue_that_a_job_has_to_itself_leaves_the_rest_of_the_host_free(lab):
+    lab.edit("resources.txt", "\ngpu ", "\nalone al BOOL EXCL YES YES 0 0\ngpu ")
+    lab.edit("started.xml", 'hard_request name="gpu"', 'hard_request name="alone"')
+    assert (node(lab).state, node(lab).cpus) == ("allocated", Capacity(32, 0, 0))
+    lab.edit("queues.txt", "complex_values        NONE", "complex_values alone=true")
+    lab.edit("capacities.txt", "slots=32", "slots=99")
+    # all.q has 24 slots, of which jobs hold 8 and a reservation 2 more.
+    assert (node(lab).state, node(lab).cpus.idle) == ("mixed", 14)
+
+
+@pytest.mark.parametrize(
+    ("consumable", "per_cpu", "per_node"), [("YES", 3 * GIB, None), ("JOB", None, 3 * GIB)]
+)
+def test_a_queue_allows_what_its_most_generous_host_does(lab, consumable, per_cpu, per_node):
+    lab.edit("resources.txt", "YES         YES        500M", f"YES {consumable} 500M")
+    lab.edit("queues.txt", "h_vmem                INFINITY", "h_vmem 1G,[@big=4G],[n1=2G]")
+    lab.edit("queues.txt", "s_vmem                INFINITY", "s_vmem 3G")
+    lab.edit("queues.txt", "s_rt                  INFINITY", "s_rt 0:10:00,[n1=INFINITY]")
+    queues = {each.name: each for each in lab.scheduler().queue_states().records}
+    assert (queues["all.q"].max_time, queues["gpu.q"].max_time) == (None, 7200)
+    limits = (queues["all.q"].max_memory_per_cpu, queues["all.q"].max_memory_per_node)
+    assert limits == (per_cpu, per_node)
+
+
+@pytest.mark.parametrize(
+    "granted",
+    [
+        '<granted_slots  queue_instance="all.q@{}" slots="{}"/>',
+        "<exec_queue><queue_instance>all.q@{}</queue_instance><slots>{}</slots></exec_queue>",
+    ],
+)
+def test_the_hosts_of_a_reservation(lab, granted):
+    both = granted.format("n1", 3) + "\n" + granted.format("n2", 4)
+    lab.edit("reservations.xml", '<granted_slots  queue_instance="all.q@vm" slots="3"/>', both)
+    (reservation,) = lab.scheduler().reservations().records
+    assert (reservation.hosts, reservation.cpus) == (("n1", "n2"), 7)
+
+
+def test_an_idle_job_is_asked_once_whether_it_is_a_session(lab):
+    lab.edit("details.xml", "<JB_type>0<", "<JB_type>72<")  # qrsh -now n
+    scheduler = lab.scheduler()
+    sessions = {job.id for job in scheduler.queue().records if job.interactive}
+    assert "8" in sessions
+    lab.edit("details.xml", "<JB_type>72<", "<JB_type>0<")
+    assert {job.id for job in scheduler.queue().records if job.interactive} == sessions
+
+
 def test_a_quota_for_each_host_gives_the_fullest(lab):
     for user in ("ge-alice", "ge-bob"):
         lab.edit("quotas.xml", f"<users>{user}</users>", f"<hosts>{user}</hosts>")

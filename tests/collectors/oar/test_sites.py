@@ -2,9 +2,8 @@
 
 import pytest
 
-from hpc_collectors.oar.scheduler import Oar
 from hpc_collectors.policies import Reservation
-from hpc_collectors.records import Job, Request, Selection
+from hpc_collectors.records import Selection
 from tests.support.replay import FIXTURES
 
 CASES = FIXTURES / "oar" / "cases"
@@ -123,23 +122,6 @@ def test_a_dependency_that_has_ended_is_not_the_explanation(site):
     site.prints("oarstat", {6: entries["6"] | {"state": "Terminated"}}, when="-j 6")
     found = site.oar().explain(job)
     assert "planned" in found.cause and found.expected_start == entries["18"]["scheduledStart"]
-
-
-@pytest.mark.parametrize(
-    ("changes", "request_", "options"),
-    [
-        ({}, Request(time_limit=5400), "-l nodes=2/resource_id=4,walltime=1:30:00"),
-        ({}, Request(nodes=1), "-l nodes=1/resource_id=8,walltime=30:00:00"),
-        ({}, Request(nodes=3), None),
-        ({}, Request(memory=1), None),
-        ({"gpus": (("", 1),)}, Request(time_limit=60), None),
-        ({"resources": 10}, Request(time_limit=60), None),
-    ],
-)
-def test_request_options(changes, request_, options):
-    fields = {"account": "", "cpus": 8, "resources": 8, "nodes": 2, "time_limit": 30 * 3600}
-    job = Job(id="1", raw_id="1", user="ann", queue="q", state="running", **fields | changes)
-    assert Oar.request_options(job, request_) == options
 
 
 def test_a_reserved_container_is_used_by_the_jobs_inside_it(site):

@@ -8,7 +8,6 @@ from hpc_collectors.errors import CollectionError, NotApplicable
 from hpc_collectors.pbs.scheduler import Pbs, PbsSettings
 from hpc_collectors.policies import License, Reservation
 from hpc_collectors.process import ProcessTools
-from hpc_collectors.records import Job, Request
 from tests.support.replay import FIXTURES
 
 MIXED = FIXTURES / "pbs" / "mixed"
@@ -55,8 +54,8 @@ def explained(pbs, number):
     return pbs.explain(job)
 
 
-def add_waiting_job(replay, *lines, queue="gpu"):
-    lines = ("Job_Owner = chen@h", "job_state = Q", f"queue = {queue}", "etime = 1", *lines)
+def add_waiting_job(replay, *lines, queue="gpu", state="Q"):
+    lines = ("Job_Owner = chen@h", f"job_state = {state}", f"queue = {queue}", "etime = 1", *lines)
     text = "".join(f"    {line}\n" for line in ("Job_Name = x", *lines))
     replay.add("qstat", f"{JOBS}Job Id: 99.pbs01\n{text}\n", when="-fw")
 
@@ -196,33 +195,68 @@ def test_the_expected_start_is_the_schedulers_own(pbs, replay, estimate, expecte
 
 def test_maintenance_within_the_time_limit(pbs, replay):
     server(replay)
+    replay.add("pbsnodes", stderr="not allowed", code=1)
     pbs = Pbs(replay.tools())
     comment = "comment = Not Running: Job would conflict with reservation or top job"
     add_waiting_job(replay, comment, "Resource_List.walltime = 03:00:00")
-    (detail,) = explained(pbs, 99).details
-    assert "M8 begins at 2026-12-25 08:00" in detail and "below 02:00:00" in detail
+    found = explained(pbs, 99)
+    assert found.details[0].startswith("Maintenance M8 begins at 2026-12-25 08:00")
+    assert found.remedies[0].endswith("qalter -l walltime=01:48:00 '99.pbs01'")
     add_waiting_job(replay, comment, "Resource_List.walltime = 01:00:00")
     assert explained(pbs, 99).details == ()
 
 
 @pytest.mark.parametrize(
-    ("changes", "request_", "options"),
+    ("comment", "never"),
     [
-        ({}, Request(time_limit=100 * 3600), "-l walltime=100:00:00"),
-        ({}, Request(cpus=3), "-l select=2:ncpus=2:mem=32gb:ngpus=1"),
-        ({}, Request(memory=3 * GIB + 1, gpus=0), "-l select=2:ncpus=8:mem=1537mb"),
-        (
-            {"memory": None},
-            Request(nodes=1, time_limit=90),
-            "-l select=1:ncpus=16:ngpus=2 -l walltime=00:01:30",
-        ),
-        ({}, Request(cpus=1, gpus=0), "-l select=1:ncpus=1:mem=64gb"),
-        ({"whole_nodes": True}, Request(cpus=1), None),
-        ({"account": ""}, Request(cpus=1), None),
-        ({}, Request(), None),
+        ("Insufficient amount of server resource: seats (R: 9 A: 4 T: 4)", True),
+        # The total is what a server_dyn_res script found free just now.
+        ("Insufficient amount of server resource: matlab (R: 1 A: 0 T: 0)", False),
+        ("Not enough total nodes available", True),
+        ("Internal Scheduling Error", False),
     ],
 )
-def test_request_options(changes, request_, options):
-    fields = {"account": "p", "cpus": 16, "nodes": 2, "memory": 64 * GIB, "gpus": (("", 2),)}
-    job = Job(id="1", raw_id="1", user="ann", queue="q", state="running", **fields | changes)
-    assert Pbs.request_options(job, request_) == options
+def test_pbss_own_never_is_believed_only_of_a_size(pbs, replay, comment, never):
+    server(replay, "resources_available.seats = 4")
+    add_waiting_job(replay, f"comment = Can Never Run: {comment}")
+    assert explained(pbs, 99).never_starts == never
+
+
+@pytest.mark.parametrize(
+    ("lines", "obstacles", "commands"),
+    [
+        (["Hold_Types = uo"], ["operator", "user hold"], ["qrls"]),
+        (["Hold_Types = us", "depend = afterok:6.pbs01"], ["user hold", "other jobs"], ["qrls"]),
+        (
+            ["Hold_Types = u", "Execution_Time = Fri Dec 25 09:00:00 2026"],
+            ["user hold", "before 2026-12-25 09:00"],
+            ["qrls", "qalter"],
+        ),
+    ],
+)
+def test_all_that_holds_a_job_is_named(pbs, replay, lines, obstacles, commands):
+    add_waiting_job(replay, *lines, state="H")
+    found = explained(pbs, 99)
+    named = [found.cause, *(line for line in found.details if line.startswith("Also"))]
+    assert all(words in line for words, line in zip(obstacles, named, strict=True))
+    assert [remedy.partition(": ")[2].split()[0] for remedy in found.remedies] == commands
+
+
+def test_the_most_that_a_job_may_ask_of_a_queue(pbs, replay):
+    server(replay, "resources_max.walltime = 24:00:00")
+    limits = {
+        "plain": "pmem = 2gb",
+        "long": "walltime = 96:00:00",
+        "big": "mem = 1tb",
+        "big-exec": "mem = 512gb",
+    }
+    text = "".join(f"Queue: {name}\n    resources_max.{x}\n\n" for name, x in limits.items())
+    replay.add("qstat", text, when="-Qf")
+    assert [
+        (queue.name, queue.max_time, queue.max_memory, queue.max_memory_per_cpu)
+        for queue in pbs.queue_states().records
+    ] == [
+        ("plain", 86400, None, 2 * GIB),
+        ("long", 4 * 86400, None, None),
+        ("big", 86400, 512 * GIB, None),
+    ]

@@ -29,7 +29,7 @@ def test_queue_is_one_listing(pbs, replay):
     listing = pbs.queue()
     assert (len(listing.records), listing.queues) == (22, {"workq", "normal", "gpu", "stopped"})
     pbs.queue()
-    assert replay.calls("qstat") == ["--version", "-fw -t", "-Qf", "-fw -t", "-Qf"]
+    assert replay.calls("qstat") == ["--version", "-Qf", "-fw -t", "-Qf", "-fw -t"]
 
 
 def test_tools_run_in_utc(pbs, replay, monkeypatch):
@@ -118,7 +118,7 @@ def test_history(pbs, replay):
     assert (jobs["1"].ended, jobs["1"].elapsed, jobs["1"].cpu_used) == (1798180987, 5, 5)
     never_ran = jobs["6[2]"]
     assert (never_ran.started, never_ran.account) == (None, "_pbs_project_default")
-    assert jobs["8"].elapsed == 25  # requeued after 25 s, and deleted a minute later
+    assert (jobs["8"].started, jobs["8"].lost_runs) == (None, 1)  # requeued, and then deleted
     assert replay.calls("qselect") == ["-x -T -s FX -tm.ge.202612250600.00 -tc.le.202612250700.00"]
 
 

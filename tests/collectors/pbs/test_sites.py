@@ -142,7 +142,11 @@ def test_a_reservation_of_part_of_a_node(site, lines, assigned, state, cpus):
 
 
 def test_a_job_in_a_reservation(site):
-    (job,) = site("14-wide-table", {"queue = workq": "queue = S12"}).queue().records
+    (job,) = (
+        site("14-wide-table", {"queue = workq": "queue = S12\n    reserve_ID = S12.srv"})
+        .queue()
+        .records
+    )
     assert (job.queue, job.reservation) == ("reservation", "S12")
 
 
@@ -361,3 +365,8 @@ def test_gpu_use_from_the_sites_attribute(site, value, seconds):
     (job,) = pbs.queue().records
     assert (job.gpu_used, job.interactive) == (seconds, True)
     assert ["gpupercent" in advice.problem for advice in pbs.advice()] == [True] * (seconds is None)
+
+
+def test_a_throttle_is_also_reached_by_the_subjobs_that_are_listed(site):
+    waiting = [job for job in site("throttled-array").queue().records if job.state == "pending"]
+    assert [(job.reason, job.eligible) for job in waiting] == [("Limit", None)] * 2

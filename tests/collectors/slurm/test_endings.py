@@ -47,19 +47,25 @@ def test_a_memory_kill_outweighs_steps_that_only_failed():
 
 
 @pytest.mark.parametrize(
-    ("of_job", "of_script", "joules"),
+    ("nodes", "steps", "joules"),
     [
-        ("", "energy=12000", 12000),
-        (",energy=6000", "energy=12600", 12600),  # only the srun steps were summed
-        (",energy=18000,node=2", "energy=12300", 18000),
-        (",node=2", "energy=12300", None),
-        ("", "energy=0", None),
-        (",energy=18446744073709551614", "energy=4294967294", None),
+        (1, [("batch", 1, 40, 12000)], 12000),
+        (1, [("batch", 1, 40, 12000), ("0", 1, 40, 12000), ("1", 1, 40, 12000)], 12000),
+        (2, [("batch", 1, 40, 12000), ("extern", 2, 40, 24000), ("0", 2, 9, 5400)], 24000),
+        (2, [("batch", 1, 40, 12000), ("0", 2, 30, 18000), ("1", 2, 9, 5400)], 23400),
+        (2, [("batch", 1, 40, 12000), ("0", 2, 30, 18000)], None),
+        (2, [("batch", 1, 40, 12000), ("0", 2, 40, 24000), ("1", 2, 40, 24000)], None),
+        (2, [("batch", 1, 40, 12000)], None),
+        (1, [("batch", 1, 40, 0)], None),
+        (1, [("batch", 1, 40, 4294967294), ("extern", 1, 40, 18446744073709551614)], None),
     ],
 )
-def test_energy(of_job, of_script, joules):
-    tres = "cpu=1,mem=100M" + of_job + ("" if "node" in of_job else ",node=1")
-    slurm = cluster(row(AllocTRES=tres), row("7.batch", TRESUsageInTot=of_script))
+def test_energy_counts_each_nodes_time_once(nodes, steps, joules):
+    rows = (
+        row(f"7.{step}", AllocTRES=f"node={n}", ElapsedRaw=seconds, TRESUsageInTot=f"energy={j}")
+        for step, n, seconds, j in steps
+    )
+    slurm = cluster(row(AllocTRES=f"cpu=2,energy=99999,node={nodes}"), *rows)
     assert history(slurm)[0].ending.energy == joules
 
 

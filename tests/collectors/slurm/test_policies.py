@@ -41,7 +41,10 @@ def figures(listing):
 
 @pytest.mark.parametrize("release", [OLD, NEW])
 def test_states_of_partitions(answering, release):
-    listing = partitions.queue_states(answering(release / "partitions.txt"))
+    listing = partitions.queue_states(
+        answering(release / "partitions.txt"), {"MaxMemPerCPU": "500"}
+    )
+    assert {queue.max_memory_per_cpu for queue in listing.records} == {500 * MIB}
     assert {queue.name: queue.state for queue in listing.records} == {
         **dict.fromkeys(("cpu", "secret", "gpu", "debug"), "up"),
         "closed": "down",
@@ -52,7 +55,7 @@ def test_states_of_partitions(answering, release):
 
 def test_hidden_partitions_are_no_failure(answering):
     with pytest.raises(NotApplicable, match="AdminLevel=Operator"):
-        partitions.queue_states(answering(**DENIED))
+        partitions.queue_states(answering(**DENIED), {})
 
 
 def test_licences_add_up_to_their_total(answering):
@@ -74,6 +77,25 @@ def test_licences_add_up_to_their_total(answering):
 def test_odd_counts_of_licences(counts, seats):
     (found,) = licenses.parse_licenses([f"Welcome\nLicenseName=x {counts}\n".encode()]).records
     assert (found.used, found.reserved, found.free) == seats
+
+
+@pytest.mark.parametrize(
+    ("mode", "layers", "seats"),
+    [
+        (2, [(12, 4, "1-8"), (24, 4, "1-32"), (16, 4, "1-16"), (16, 0, "17-32")], [(4, 20)]),
+        (3, [(40, 8, "1-8"), (40, 0, "9-16")], [(8, 72)]),
+        (1, [(50, 0, "1-32"), (100, 4, "1-16"), (100, 0, "17-32")], [(4, 246)]),
+        (2, [(24, 4, "1-32"), (2**32 - 1, 4, "1-16")], [(4, 20)]),
+        (2, [(2**32 - 1, 4, "1-32"), (16, 4, "1-16")], []),
+    ],
+)
+def test_a_hierarchical_resource_counts_each_seat_once(mode, layers, seats):
+    lines = (
+        f"LicenseName=x Total={total} Used={used} Free={total - used} Nodes=n[{span}] Mode={mode}\n"
+        for total, used, span in layers
+    )
+    found = licenses.parse_licenses(line.encode() for line in lines).records
+    assert [(each.used, each.free) for each in found] == seats
 
 
 def test_no_licences_differ_from_no_answer_and_a_bad_line_costs_only_itself():
@@ -103,8 +125,11 @@ def test_every_limit_with_its_use(answering):
         ("", "alice", "short", "MaxSubmitJobsPU", ""): (5, 3),
         ("", "", "budget", "GrpTRESMins", "cpu"): (100 * 60, 60),
         ("physics", "", "peracct", "MaxTRESPA", "cpu"): (1, 1),
+        ("", "", "peracct", "MaxTRESPJ", "mem"): (1024 * MIB, 0),
+        ("", "", "short", "MaxWallPJ", "wall"): (30 * 60, 0),
     }
     assert {r.name for r in listing.records if r.is_budget} == {"GrpTRESMins"}
+    assert {r.name for r in listing.records if r.bounds} == {"MaxTRESPJ", "MaxWallPJ"}
 
 
 def test_both_releases_name_the_same_limits_whatever_a_comment_holds():
@@ -120,7 +145,7 @@ def test_where_slurm_enforces_nothing_only_budgets_have_a_use(answering):
     text = re.sub(
         r"GrpSubmitJobs=N\(\d+\)", "GrpSubmitJobs=N(0)", (OLD / "assoc-mgr.txt").read_text()
     )
-    for enforced, count in (("associations", 4), ("associations,limits", 15)):
+    for enforced, count in (("associations", 4), ("associations,limits", 17)):
         settings = {"AccountingStorageEnforce": enforced}
         assert len(assoc_mgr.limits(answering(text), settings.copy).records) == count
 

@@ -40,6 +40,13 @@ def test_states(word, state):
     assert node(StateLong=word).state == state
 
 
+@pytest.mark.parametrize("word", ["fail", "inval", "drained"])
+def test_a_node_is_draining_until_its_jobs_are_gone(word):
+    assert node(StateLong=word, CPUsState="2/0/6/8").state == "draining"
+    assert node(StateLong=word, StateComplete="idle+completing+fail").state == "draining"
+    assert node(StateLong=word, CPUsState="0/0/8/8").state == "drained"
+
+
 @pytest.mark.parametrize(
     ("gres", "used", "gpus"),
     [

@@ -1,17 +1,16 @@
-"""What jobs' rows do not tell: how nodes are built, what is reserved, and what to ask for."""
+"""What jobs' rows do not tell: how nodes are built, and what is reserved."""
 
 import time
 
 import pytest
 
 from hpc_collectors.errors import CollectionError, TooMuch
-from hpc_collectors.records import Request, Selection
+from hpc_collectors.records import Selection
 from hpc_collectors.slurm import sacct, sinfo, squeue
 from hpc_collectors.slurm.hostlist import parse_hosts
 from hpc_collectors.slurm.layout import Shape, parse_specialised
 from hpc_collectors.slurm.reservations import parse_bookings, reserved_cpus
 from hpc_collectors.slurm.scheduler import Slurm
-from tests.support.jobs import GIB, running
 from tests.support.slurm import MadeToOrder, add_table
 
 NODE = {"NodeList": "n1", "PartitionName": "p", "StateLong": "mixed", "CPUsState": "8/56/0/64"}
@@ -136,25 +135,6 @@ def test_only_plain_names_reach_sacct(replay):
     selection = Selection(frozenset(["-1"]), frozenset(["a'b", "c"]), frozenset(["gpu", "cpu"]))
     Slurm(replay.tools()).history_of(1, 2, selection)
     assert replay.calls("sacct")[-1].startswith("-a -r cpu,gpu -D ")
-
-
-@pytest.mark.parametrize(
-    ("job", "wanted", "options"),
-    [
-        ({"tasks": 1}, Request(cpus=4), "--ntasks=1 --cpus-per-task=4"),
-        ({"tasks": 16}, Request(cpus=4), "--ntasks=4 --cpus-per-task=1"),
-        ({"tasks": 2}, Request(cpus=5), "--ntasks=2 --cpus-per-task=3"),
-        ({"nodes": 4}, Request(cpus=2), "--nodes=2 --ntasks=2 --cpus-per-task=1"),
-        ({}, Request(memory=GIB + 1, time_limit=61), "--mem=1025M --time=00:02:00"),
-        ({"nodes": 2}, Request(memory=16 * GIB), "--mem-per-cpu=1024M"),
-        ({"nodes": 2}, Request(nodes=1, memory=GIB), "--nodes=1 --mem=1024M"),
-        ({"gpus": (("a100", 4),)}, Request(gpus=1), "--gpus=a100:1"),
-        ({}, Request(), None),
-        ({"nodes": None}, Request(memory=GIB), None),
-    ],
-)
-def test_options_for_next_time(job, wanted, options):
-    assert Slurm.request_options(running(**{"nodes": 1} | job), wanted) == options
 
 
 def test_a_new_node_is_known_at_once_and_a_changed_one_after_a_reload():

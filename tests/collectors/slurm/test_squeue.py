@@ -5,7 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from hpc_collectors import reuse
 from hpc_collectors.errors import CollectionError
+from hpc_collectors.records import Listing
 from hpc_collectors.slurm import squeue
 from tests.support.slurm import CAPTURES, printed, table_of
 
@@ -28,7 +30,9 @@ USUAL = dict.fromkeys(squeue.FIELDS, "N/A") | {
 
 def parse(data, size=1 << 16, known=None):
     chunks = (data[start : start + size] for start in range(0, len(data), size))
-    return squeue.parse_jobs(table_of(squeue), chunks, known)
+    reading = known and reuse.Reading(Listing(), known)
+    listing = squeue.parse_jobs(table_of(squeue), chunks, reading)
+    return reading.finish() if reading else listing
 
 
 def job(**fields):
@@ -44,6 +48,9 @@ def test_the_lab_capture_gives_what_squeue_r_counted(chunk_size):
     for record in listing.records:
         counts[record.state] += record.count
     assert counts == {"pending": 101, "running": 5, "suspended": 1}
+    assert {job.state: job.released for job in listing.records if job.released} == {
+        "suspended": ("cpus",)
+    }
     assert {"pipe|in|name", "line one\nline two"} <= {record.name for record in listing.records}
     assert not listing.skipped
 
@@ -203,31 +210,32 @@ def test_unreadable_output_is_no_idle_cluster(data, message):
         parse(data)
 
 
-def test_alike_waiting_jobs_of_a_long_queue_become_one_record(monkeypatch):
-    monkeypatch.setattr(squeue, "_FOLD_AFTER", 1)
-    unlike = [
-        {"UserName": "bo"},
-        {"PriorityLong": 0},
-        {"EligibleTime": "N/A"},
-        {"TimeLimit": "1:00"},
-    ]
-    rows = [{}, {"EligibleTime": 170}, {"EligibleTime": 160, "Name": "other"}, *unlike, {}, *unlike]
+def test_a_job_that_is_like_another_has_its_own_name_and_times():
+    own = [{}, {"EligibleTime": 170}, {"EligibleTime": "N/A", "Name": "other"}, {"SubmitTime": 120}]
+    rows = [*own, {"PriorityLong": 0}, {"PriorityLong": 0}, {"SubmitTime": "noon"}]
     rows = [row | {"JobID": n, "JobArrayID": n} for n, row in enumerate(rows)]
-    jobs = parse(printed(squeue, USUAL, *rows)).records
-    assert [(job.count, job.eligible) for job in jobs] == [
-        *((1, 150), (3, 150)),
-        *((2, 150), (2, None), (2, None), (2, 150)),
+    listing = parse(printed(squeue, USUAL, *rows))
+    assert [(job.id, job.name, job.submitted, job.eligible) for job in listing.records] == [
+        *(("0", "N/A", 100, 150), ("1", "N/A", 100, 170), ("2", "other", 100, None)),
+        *(("3", "N/A", 120, 150), ("4", "N/A", 100, None), ("5", "N/A", 100, None)),
     ]
+    assert listing.skipped == {"bad_value": 1}
 
 
-def test_no_name_and_no_array_is_lost_among_alike_jobs(monkeypatch):
-    monkeypatch.setattr(squeue, "_FOLD_AFTER", 0)
+def test_no_name_and_no_array_is_lost_among_packed_jobs(monkeypatch):
+    monkeypatch.setattr(reuse, "_PACK_AFTER", 0)
     names = ["first", "\nbegins with a newline", "ends with one\n", ""]
     rows = [{"JobID": n, "JobArrayID": n, "Name": name} for n, name in enumerate(names)]
-    listing = parse(printed(squeue, USUAL, *rows, {"JobID": 9, "JobArrayID": "9_[1-5]"}))
-    assert not listing.skipped
-    assert sum(job.count for job in listing.records) == len(names) + 5
-    assert listing.records[-1].id == "9_[1-5]"
+    data, known = (
+        printed(squeue, USUAL, {"JobID": 9, "JobArrayID": "9_[1-5]"}, *rows),
+        reuse.Known(),
+    )
+    for _ in range(2):
+        listing = parse(data, known=known)
+        assert not listing.skipped
+        array, *plain = listing.records
+        assert (array.id, array.count) == ("9_[1-5]", 5)
+        assert sorted(job.name for job in plain) == sorted(names)
 
 
 OTHER_VALUES = dict.fromkeys(squeue.FIELDS, "0") | {
@@ -245,26 +253,16 @@ OTHER_VALUES = dict.fromkeys(squeue.FIELDS, "0") | {
 def test_whichever_field_changes_a_later_listing_is_what_a_first_one_would_be(state):
     usual = USUAL | {"State": state, "StartTime": 200}
     for name, value in OTHER_VALUES.items():
-        known, changed = {}, printed(squeue, usual, {name: value})
+        known, changed = reuse.Known(), printed(squeue, usual, {name: value})
         earlier = parse(printed(squeue, usual, {}), known=known).records
         as_served = deepcopy(earlier)
         assert parse(changed, known=known).records == parse(changed).records, name
         assert earlier == as_served, name
-        assert len(known) == 1
+        assert len(known.values) + len(known.waiting) == 1
 
 
 def test_a_waiting_job_is_read_once_however_its_priority_and_forecast_drift():
-    known = {}
+    known = reuse.Known()
     rows = [{"PriorityLong": n, "StartTime": 200 + n, "EndTime": 300 + n} for n in (1, 2)]
     first, second = (parse(printed(squeue, USUAL, row), known=known).records[0] for row in rows)
     assert second is first
-
-
-def test_alike_jobs_are_counted_anew_in_each_listing(monkeypatch):
-    monkeypatch.setattr(squeue, "_FOLD_AFTER", 0)
-    rows = [{"JobID": n, "JobArrayID": n, "EligibleTime": 190 - n} for n in range(3)]
-    known = {}
-    listings = [parse(printed(squeue, USUAL, *rows[:n]), known=known) for n in (1, 3, 2, 1)]
-    assert [[(job.count, job.eligible) for job in listing.records] for listing in listings] == [
-        *([(1, 190)], [(3, 188)], [(2, 189)], [(1, 190)])
-    ]

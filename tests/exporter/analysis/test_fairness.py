@@ -6,9 +6,8 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from hpc_collectors.records import FINAL_STATES, Capacity, Node
-from hpc_exporter.analysis.suggestion import suggest
 from hpc_exporter.analysis.waste import finished_findings
-from tests.support.jobs import GIB, HOUR, finished, running, snapshot_of
+from tests.support.jobs import GIB, HOUR, finished, running, snapshot_of, suggest
 
 MIB = 1 << 20
 UNKNOWABLE = (
@@ -110,6 +109,8 @@ def assert_is_enough(request, jobs):
         ("stranded_gpus", arrays(running, gpus=1, nodes=1, cpus=7, memory=128 * GIB)),
         ("serial_code", arrays(finished, gpus=0)),
         ("excess_time", arrays(finished)),
+        ("past_low_cpu", arrays(finished, gpus=0)),
+        ("past_excess_memory", arrays(finished)),
     ],
 )
 def test_advice_is_never_less_than_was_used_and_following_it_ends_the_finding(rule, jobs):

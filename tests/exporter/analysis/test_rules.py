@@ -82,13 +82,19 @@ def test_low_gpu_adds_up_finished_jobs():
     short = {"gpus": TWO, "gpu_used": 0.4 * HOUR, "time_limit": 2 * HOUR}
     assert not past(several(6, **short))
     (finding,) = past(several(7, **short))
-    assert finding.figures == "7 jobs kept the GPUs 10% busy, and left 25 GPU hours unused."
+    assert (
+        finding.figures
+        == "7 jobs kept the GPUs 10% busy, and left 25 GPU hours unused. The latest are 4, 5 and 6."
+    )
 
 
 def test_finished_jobs_that_never_used_their_gpus_are_told_so():
     assert not past(several(7, gpus=TWO, gpu_idle_for=HOUR, time_limit=2 * HOUR))
     (finding,) = past(several(7, gpus=TWO, gpu_idle_for=2 * HOUR, time_limit=2 * HOUR))
-    assert finding.figures == "7 jobs held GPUs for 28 GPU hours, and no use was ever seen."
+    assert (
+        finding.figures
+        == "7 jobs held GPUs for 28 GPU hours, and no use was ever seen. The latest are 4, 5 and 6."
+    )
 
 
 @pytest.mark.parametrize(
@@ -182,7 +188,7 @@ def test_serial_code():
     (finding,) = past(several(4, **SERIAL))
     assert (finding.rule, finding.series, finding.request) == (
         "serial_code",
-        ("run-#", 4),
+        ("run-#", "", 4, ["1", "2", "3"]),
         Request(cpus=1),
     )
     assert "4 jobs held up to 16 CPUs" in finding.figures and "120 service" in finding.figures
@@ -201,12 +207,12 @@ def test_serial_code():
     ],
 )
 def test_what_is_not_serial_code(runs):
-    assert not past(runs)
+    assert "serial_code" not in [finding.rule for finding in past(runs)]
 
 
 def test_excess_time():
     (finding,) = past(several(3, name="ocean"))
-    assert (finding.rule, finding.series) == ("excess_time", ("ocean", 3))
+    assert (finding.rule, finding.series) == ("excess_time", ("ocean", "", 3, ["0", "1", "2"]))
     assert finding.advice == "Ask for a time limit of 02:30:00."
     assert "2,184 service units" in finding.figures  # 3 jobs × 16 CPUs × 45.5 h
     assert not past(several(2))
@@ -219,7 +225,10 @@ def test_excess_time():
 def test_repeated_failures():
     killed = several(5, state="out_of_memory", **SERIAL)
     (finding,) = past([*killed, *several(4, **SERIAL)])
-    assert finding.figures == "Of 9 jobs, 5 ran out of memory. Those cost 160 service units."
+    assert finding.figures == (
+        "5 jobs failed, which is 56% of those that ran to an end: 5 ran out of memory."
+        " They cost 160 service units. The latest are 2, 3 and 4."
+    )
     assert (finding.rule, finding.request) == ("repeated_failures", Request(memory=64 * GIB))
     fine = {"time_limit": 3 * HOUR}
     failed = several(5, state="failed", **fine)
@@ -249,7 +258,7 @@ def test_memory_does_not_grow_with_the_runs_even_if_all_names_differ():
         tracemalloc.start()
         try:
             findings = past(finished(name=str(n).translate(letters)) for n in range(count))
-            assert [finding.series for finding in findings] == [(None, count - 50)]
+            assert [finding.series[:3] for finding in findings] == [(None, "", count - 50)]
             return tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()

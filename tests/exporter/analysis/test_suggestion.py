@@ -1,8 +1,7 @@
 import pytest
 
 from hpc_collectors.records import Request
-from hpc_exporter.analysis.suggestion import suggest
-from tests.support.jobs import GIB, HOUR, finished, running
+from tests.support.jobs import GIB, HOUR, finished, running, suggest
 
 BUSY = {"cpu_used": 32 * HOUR, "memory_used": 30 * GIB, "time_limit": 3 * HOUR}
 

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from hpc_collectors.records import Capacity, Listing, Node
 from hpc_collectors.registry import SCHEDULERS
+from hpc_collectors.scheduler import Scheduler
 from hpc_collectors.units import parse_size
 from hpc_exporter.analysis import waste
 from hpc_exporter.analysis.waste import Policy, Verdict, findings
@@ -176,7 +177,7 @@ def test_a_measured_job_without_an_elapsed_time_is_left_alone():
 
 
 def test_advice_ends_with_the_schedulers_own_options(monkeypatch):
-    class Ours:
+    class Ours(Scheduler):
         fewer_cpus_warning = ""
 
         @staticmethod

@@ -44,6 +44,7 @@ class GpuSite(Site):
         asked = {key: values[0] for key, values in parse_qs(urlsplit(url).query).items()}
         self.queries.append(asked["query"])
         start, end, step = (int(asked[key]) for key in ("start", "end", "step"))
+        start, end = start // step * step, end // step * step  # as Thanos does
         value = self.percent_at if asked["query"].startswith("avg") else lambda _: self.gpus_seen
         values = [[moment, str(value(moment))] for moment in range(start, end + 1, step)]
         result = [{"metric": {"hpc_job": "7"}, "values": values}]
@@ -154,10 +155,8 @@ def test_prometheus_is_asked_for_a_jobs_past_once(site):
     assert len(site.queries) == 4
     site.restart()
     assert site.running().gpu_idle_for == 2 * HOUR + POLL
-    series = r'{__name__="DCGM_FI_DEV_GPU_UTIL",hpc_job!="",site="a\"b"}[300s]'
-    assert site.queries[4:] == [
-        f"{f} by (hpc_job) (avg_over_time({series}))" for f in ("avg", "count")
-    ]
+    assert [query.split()[0] for query in site.queries[4:]] == ["avg", "count"]
+    assert r'{__name__="DCGM_FI_DEV_GPU_UTIL",hpc_job!="",site="a\"b"}[300s]' in site.queries[4]
     assert site.stored().gpu_used == pytest.approx(0.6 * 2 * 70 * HOUR)
 
 
@@ -169,6 +168,15 @@ def test_a_job_that_prometheus_never_saw_busy_is_told_so(site):
     site.gpus_seen = 0
     job = site.running()
     assert (job.gpu_used, job.gpu_idle_for) == (None, None)
+
+
+def test_a_prolog_may_leave_out_a_pbs_servers_name_but_not_a_tasks_number(site):
+    site = site(exporter="dcgm")
+    site.job = replace(site.job, id="7.3", raw_id="7.3")
+    assert site.running().gpu_used is None
+    site.job = replace(site.job, id="7.head", raw_id="7.head")
+    site.restart()
+    assert site.running().gpu_used == 2 * POLL
 
 
 @pytest.mark.parametrize(("percent", "gpus"), [(0, 1), ("NaN", 2), (2147483632, 2), ("x", 2)])

@@ -3,9 +3,10 @@
 import pytest
 
 from hpc_collectors.errors import CollectionError, TimedOut
-from hpc_collectors.records import Listing, Node, Outage
+from hpc_collectors.records import Listing, Node, Outage, Selection
 from hpc_collectors.spans import Span
 from hpc_exporter.ledger import outages
+from hpc_exporter.view.view import View
 from tests.support import history
 from tests.support.history import DAY, HOUR, NOW, Site
 
@@ -25,7 +26,7 @@ def show(site, state, reason="", after=60, **more):
 def recorded(site, start=NOW - 100 * DAY):
     """Each outage's phases, and the watched time, in seconds from NOW."""
     with site.ledger.transaction(write=False) as db:
-        found = outages.within(db, "c", Span(start, NOW + 100 * DAY))
+        found = outages.load(db, "c").within(Span(start, NOW + 100 * DAY))
     phases = [
         [(p.start - NOW, p.end and p.end - NOW, p.state, p.reason) for p in outage]
         for outage in found.outages
@@ -57,7 +58,7 @@ def test_without_a_log_the_polls_tell_and_saving_power_is_no_outage(site):
     stays = [[(240, 360, "drained", "fan"), (360, 420, "down", "off")], [(450, None, "down", "")]]
     assert recorded(site) == (stays, [(60, 480)])
     assert recorded(site, NOW + 430) == (stays[1:], [(430, 480)])
-    assert site.sql("SELECT reason_by FROM outages WHERE since = ?", NOW + 240) == [("root",)]
+    assert site.sql("SELECT reason_by FROM outages WHERE reason = 'fan'") == [("root",)]
 
 
 def test_time_without_polls_is_not_watched_and_lengthens_no_outage_that_ended_in_it(site):
@@ -114,3 +115,39 @@ def test_a_damaged_row_costs_only_itself(site):
     site.sql("UPDATE outages SET reason = CAST(x'ff' AS TEXT) WHERE since = ?", NOW + 300)
     show(site, "down")
     assert recorded(site)[0] == [[(180, 240, "down", "")], [(360, None, "down", "")]]
+
+
+def viewed(site, start, after=0):
+    """What a command sees since `start`: each outage's start and end, and what it lacks."""
+    site.now += after
+    site.restart()
+    with site.clock():
+        view = View(site.cluster.on_demand(), site.ledger, site.cluster.scheduler())
+        found = view.outages(Span(NOW + start, site.now))
+        times = [(o[0].start - NOW, o[-1].end and o[-1].end - NOW) for o in found.outages]
+        return times, [missing.kind for missing in view.missing(Selection())]
+
+
+def test_without_a_ledger_the_log_is_followed_back_to_where_a_split_outage_began(site):
+    site.node = Node("n1", "idle")
+    keep_log(site, *((-n * DAY, (1 - n) * DAY, "down", "psu") for n in (9, 8, 7, 6)))
+    assert viewed(site, -6 * DAY + HOUR) == ([(-9 * DAY, -5 * DAY)], [])
+    assert viewed(site, -20 * DAY) == ([(-9 * DAY, -5 * DAY)], ["unwatched"])
+
+
+def test_the_log_tells_what_came_after_the_daemon_stopped(site):
+    keep_log(site, (-9 * DAY, -8 * DAY, "down", "psu"), (-HOUR, None, "down", "fan"))
+    show(site, "down", "fan", after=0)
+    keep_log(site, (-HOUR, HOUR, "down", "fan"), (5 * HOUR, None, "drained", "disk"))
+    times = [(-9 * DAY, -8 * DAY), (-HOUR, HOUR), (5 * HOUR, None)]
+    assert viewed(site, -9 * DAY, after=DAY) == (times, [])
+
+
+def test_with_no_log_and_no_daemon_the_nodes_say_what_still_lasts(site):
+    show(site, "down", after=0)
+    show(site, "down")
+    assert viewed(site, 0, after=DAY) == ([(0, None)], ["unwatched"])
+    site.node = Node("n1", "down", unavailable_since=NOW + HOUR)
+    assert viewed(site, 0)[0] == [(0, 60), (HOUR, None)]
+    site.node = Node("n1", "idle")
+    assert viewed(site, 0)[0] == [(0, 60)]

@@ -95,7 +95,7 @@ def site(tmp_path):
 
 
 def test_a_range_that_the_ledger_covers_costs_one_short_question(site, monkeypatch):
-    monkeypatch.setattr(runs, "_ROWS_PER_READING", 2)
+    monkeypatch.setattr(site.ledger, "rows_per_reading", 2)
     assert len(read(site, NOW - 2 * DAY, NOW)[0]) == 11
     assert site.windows == [(NOW - 900, NOW + 1)]
 

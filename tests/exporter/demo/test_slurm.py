@@ -1,5 +1,6 @@
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from hpc_collectors.slurm.scheduler import Slurm
 from hpc_exporter.demo.slurm import SimulatedSlurm
@@ -8,6 +9,7 @@ from hpc_exporter.demo.world import World
 FACTS = ("raw_id", "user", "account", "queue", "state", "count", "submitted", "started", "elapsed")
 SIZES = ("cpus", "memory", "nodes", "gpus", "time_limit", "hosts", "qos")
 NODE_FACTS = ("name", "state", "queues", "cpus", "memory", "gpus", "reason")
+OWN_STATES = ("preempted", "requeued", "deadline")
 
 
 def facts(jobs, names):
@@ -22,4 +24,8 @@ def test_parsing_the_output_gives_back_the_cluster(seed, size, now):
     assert facts(slurm.nodes().records, NODE_FACTS) == facts(world.nodes(now), NODE_FACTS)
     ended = (*FACTS, "ended", "memory_used")
     history = slurm.history(now - 7200, now).records
-    assert facts(history, ended) == facts(world.ended(now - 7200, now, now), ended)
+    expected = (
+        replace(job, state=death) if (death := world.death_of(job)) in OWN_STATES else job
+        for job in world.ended(now - 7200, now, now)
+    )
+    assert facts(history, ended) == facts(expected, ended)

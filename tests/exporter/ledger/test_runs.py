@@ -11,6 +11,18 @@ from tests.support.history import DAY, NOW, run
 from tests.support.old_ledger import write_format_2
 from tests.support.site_runs import site_run
 
+# The order in which they are stored. A new field goes last.
+JOB_FIELDS = """id raw_id user account queue state name count cpus memory nodes gpus submitted
+    eligible started ended elapsed time_limit reason reason_text admin_comment booting provisional
+    cpu_used memory_used sampled_at karma hosts qos reservation billing usable_cpus whole_nodes
+    shares_gpu resources runaway array_id interactive kinds candidate_queues licenses gpu_used
+    gpu_idle_for tasks gpu_memory_used gpu_busy gpu_is_idle request_form ending bill
+    pieces elsewhere other_licenses lost_runs released whole_vnodes""".split()  # noqa: SIM905
+ENDING_FIELDS = """state_word exit_code signal output_path error_path energy failure_code cause
+    cancelled_by failed_node step step_state_word step_exit_code step_signal
+    first_started""".split()  # noqa: SIM905
+
+
 EVER, ANYBODY = Span(0, 2 * NOW), Selection()
 ENDING = Ending(
     state_word="CANCELLED by 7",
@@ -41,13 +53,13 @@ def stored(folder, jobs, version=3):
     return Ledger(folder, converts=False)
 
 
-def everything(ledger):
-    return list(runs.overlapping(ledger, "c", *EVER, ANYBODY, 1 << 40))
+def everything(ledger, span=EVER, **hint):
+    return list(runs.overlapping(ledger, "c", *span, ANYBODY, 1 << 40, hint=runs.Hint(**hint)))
 
 
-def test_every_field_is_stored():
-    assert sorted(record.JOB_FIELDS) == sorted(Job.__struct_fields__)
-    assert sorted(record.ENDING_FIELDS) == sorted(Ending.__struct_fields__)
+def test_every_field_is_stored_in_its_place():
+    assert list(Job.__struct_fields__) == JOB_FIELDS
+    assert list(Ending.__struct_fields__) == ENDING_FIELDS
 
 
 def test_a_run_gains_its_ending_and_its_bill_in_its_place(tmp_path):
@@ -60,7 +72,7 @@ def test_a_run_gains_its_ending_and_its_bill_in_its_place(tmp_path):
         runs.add(db, "c", [replace(job, ending=Ending(state_word="later"))], Listing())
         assert runs.last_seq(db) == last
     whole = [replace(job, ending=ENDING, bill=b"bill")]
-    assert everything(ledger) == list(runs.on_node(ledger, "c", "n1", EVER)) == whole
+    assert everything(ledger) == everything(ledger, nodes=["n1"]) == whole
 
 
 @pytest.mark.parametrize("job", [run(1, NOW), run(1, NOW, ending=ENDING, name="long" * 50)])
@@ -123,18 +135,21 @@ def test_runs_are_found_by_user_state_and_node(tmp_path, version):
         jobs[place].hosts = tuple(f"n{number:03}" for number in range(width))
     jobs[290].started = NOW  # a long run of u20
     ledger, span = stored(tmp_path, jobs, version), Span(NOW + DAY, NOW + 6 * DAY)
-    ended = [job for job in jobs if span.start <= job.ended < span.end]
     for count in (1, 3, 21):
         users = Selection(frozenset(f"u{20 - n}" for n in range(count)), queues={"short", "long"})
         jobs_of_users = [job for job in jobs if users.matches(job)]
         expected = [j for j in jobs_of_users if j.ended >= span.start and j.started < span.end]
         assert list(runs.overlapping(ledger, "c", *span, users, 1000)) == expected
     assert jobs[290] in runs.overlapping(ledger, "c", *span, Selection({"u20"}), 1000)
-    for state in ("completed", "failed"):
-        expected = [job for job in ended if job.state == state]
-        assert list(runs.in_state(ledger, "c", state, span)) == expected != []
-    assert list(runs.on_node(ledger, "c", "n000", span)) == jobs[100:104]
-    assert list(runs.on_node(ledger, "c", "n009", span)) == jobs[103:104]
+    every = everything(ledger, span)
+    failed = [job for job in every if job.state in ("failed", "timeout") or job == jobs[290]]
+    for hint, found in (
+        ({"states": ["completed", "failed"]}, every),
+        ({"states": ["failed", "timeout"]}, failed),
+        ({"nodes": ["n000", "n001"]}, [*jobs[100:104], jobs[290]]),
+        ({"nodes": ["n500"]}, [jobs[103], jobs[290]]),
+    ):
+        assert everything(ledger, span, **hint) == (found if version == 3 else every)
 
 
 def test_more_runs_than_one_reading_takes_come_once_each(tmp_path):

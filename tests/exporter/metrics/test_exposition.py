@@ -2,6 +2,7 @@ import gzip
 import itertools
 import os
 import time
+import weakref
 import zlib
 
 import pytest
@@ -159,3 +160,12 @@ def test_names_are_spelt_out_and_stay_apart():
 @pytest.mark.parametrize("name", [r"SITE\tom", r"SITE\u0012345", r"SITE\xfeng", "Zoë 李"])
 def test_a_printable_name_is_its_own_label(name):
     assert scrape(board_of(job(name))).by("hpc_jobs", "user") == {name: 1}
+
+
+def test_a_listing_that_is_replaced_is_freed_and_its_series_go():
+    exposition, board = Exposition(), board_of(job("ada"))
+    assert scrape(board, exposition=exposition).total("hpc_jobs") == 1
+    listing = weakref.ref(board.snapshot().queue)
+    board.put("queue", None)
+    assert listing() is None
+    assert scrape(board, exposition=exposition).total("hpc_jobs") is None

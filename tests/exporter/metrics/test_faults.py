@@ -1,19 +1,26 @@
 """A fault stays in its group of metrics, and in its cluster."""
 
+import weakref
+from collections import Counter
 from dataclasses import replace
+from unittest.mock import patch
 
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import fields
+from msgspec.structs import replace as changed
+from pytest import approx
 
 from hpc_collectors.records import ACTIVE_STATES, Job, Listing
 from hpc_collectors.registry import SCHEDULERS
 from hpc_collectors.slurm.scheduler import Slurm
 from hpc_exporter.analysis import waste
+from hpc_exporter.analysis.amounts import Amounts
 from hpc_exporter.collection.cluster import Cluster
 from hpc_exporter.config.schema import ClusterConfig, Config
 from hpc_exporter.config.waste import Waste
 from hpc_exporter.ledger.finished import Tally
+from hpc_exporter.metrics.efficiency import UNITS
 from hpc_exporter.metrics.exposition import Exposition
 from hpc_exporter.view.snapshot import Snapshot
 from tests.support.history import azure_at
@@ -21,6 +28,7 @@ from tests.support.jobs import running, snapshot_of
 from tests.support.scrape import Scrape
 
 SOMETIMES_UNKNOWN = [field.name for field in fields(Job) if field.default is None]
+SOMETIMES_UNKNOWN.remove("ending")  # no number
 JOBS = st.builds(
     running,
     state=st.sampled_from(("running",) * 9 + ACTIVE_STATES),
@@ -39,7 +47,28 @@ def test_no_family_rule_or_counter_fails_on_jobs_with_any_fields_unknown(jobs):
     (shown,) = Exposition().update([Snapshot(config, cluster, 200_000, data)])
     assert [health.last_error for health in shown.health.values()] == []
     for job in jobs:
-        Tally().count(job)
+        Tally(cluster).count(job)
+
+
+@given(st.lists(JOBS, min_size=5, max_size=10))
+def test_the_short_cuts_for_unmeasured_jobs_change_no_figure(jobs):
+    config = Config(waste=Waste(grace=0, min_wasted_service_units=0))
+    jobs += [changed(job, cpu_used=None, memory_used=None, user="other") for job in jobs]
+    snapshot = Snapshot(config, ClusterConfig("c", "slurm"), 200_000, {"queue": Listing(jobs)})
+    shown = Scrape.of(snapshot)
+    units = Amounts.of(snapshot.running, {}).all_service_units()
+    assert [shown.total(family.name) for family in UNITS] == approx(list(units))
+    with patch.object(waste, "RULES", [replace(rule, concerns=bool) for rule in waste.RULES]):
+        found = Counter((f.job.user, f.rule) for f in Snapshot.of(snapshot).findings)
+    assert shown.by("hpc_wasteful_jobs", "user", "rule") == found
+
+
+def test_a_snapshot_is_freed_as_soon_as_it_is_dropped():
+    snapshot = snapshot_of(running(cpu_used=0))
+    assert snapshot.findings
+    gone = weakref.ref(snapshot)
+    del snapshot
+    assert gone() is None
 
 
 def test_a_group_that_fails_is_withdrawn_alone_and_comes_back(caplog):

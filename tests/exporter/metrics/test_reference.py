@@ -11,6 +11,7 @@ NOT_SIMULATED = r"hpc_exporter_config_last"
 def test_the_metric_reference_is_current():
     page = Path(__file__).parents[3] / "docs" / "metrics.md"
     assert page.read_text() == reference(), "run `make generate`"
+    assert [family.name for family in FAMILIES if f"`{family.name}`" not in reference()] == []
 
 
 def test_the_demo_shows_every_family(program):

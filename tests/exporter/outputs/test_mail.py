@@ -56,7 +56,7 @@ def test_one_message_per_user_over_all_clusters(server, tmp_path):
     assert letter.sender == "hpc@example.org"
     headers = [letter.message[name] for name in ("From", "Reply-To", "Subject")]
     assert headers == ["HPC team <hpc@example.org>", "help@example.org", "Größe"]
-    assert "Job 1 (océan) in queue normal on alpha: low_cpu" in letter.body
+    assert "Job 1 (océan) in queue normal on alpha: idle CPUs" in letter.body
     assert "Job 1 in queue normal on beta" in letter.body and "Job 2" not in letter.body
     assert "Ask for 1 CPU" in letter.body and keys["help"] in letter.body
 

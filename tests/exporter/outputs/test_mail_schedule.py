@@ -65,12 +65,12 @@ def test_new_rules_are_mailed_only_once_they_are_listed(site):
     assert [letter.recipients for letter in site.send(0, IDLE, IDLE_GPU)] == [["ann@example.org"]]
     assert not site.send(0, running("3", cpu_used=0), rules=[])
     (letter,) = site.send(0, IDLE, IDLE_GPU, rules=["low_cpu", "idle_gpu"])
-    assert letter.recipients == ["ben@example.org"] and "idle_gpu" in letter.body
+    assert letter.recipients == ["ben@example.org"] and "idle GPUs" in letter.body
 
 
 def test_an_array_is_mailed_once_while_its_tasks_come_and_go(site):
     (letter,) = site.send(0, task(1), task(2))
-    assert letter.body.count("low_cpu") == 1 and "Array 7 in queue" in letter.body
+    assert letter.body.count("idle CPUs") == 1 and "Array 7 in queue" in letter.body
     assert not site.send(1, task(3))
 
 
@@ -89,7 +89,7 @@ def test_reminders(site):
     with pytest.raises(MailError):
         site.send(7, IDLE, **weekly)
     site.server.refused = set()
-    assert "low_cpu (reminder)" in site.send(7, IDLE, **weekly)[0].body
+    assert "idle CPUs (reminder)" in site.send(7, IDLE, **weekly)[0].body
     assert not site.send(13.9, IDLE, **weekly)
     assert not site.send(60, IDLE)
 
@@ -99,13 +99,15 @@ def test_finished_jobs_are_mailed_at_most_weekly_and_read_at_most_daily(site, mo
     monkeypatch.setattr(runs, "overlapping", lambda *args: readings.append(1) or read(*args))
     rules = {"rules": ["excess_time", "low_cpu"]}
     site.store(*short_jobs("ocean"))
+    readings.clear()  # those of the collectors
     site.send(0)
     assert not readings
     (letter,) = site.send(0, **rules)
     assert "3 jobs named ocean since" in letter.body and "limit of 02:30:00" in letter.body
     assert "running jobs" not in letter.body
+    assert not site.send(0.5, **rules) and len(readings) == 1
     (letter,) = site.send(0.5, IDLE, **rules)
-    assert "excess_time" not in letter.body and len(readings) == 1
+    assert "time limit far too long" not in letter.body
     site.store(*short_jobs("air", day=2), *short_jobs("ice", day=2, user="ben"))
     assert [letter.recipients for letter in site.send(3, **rules)] == [["ben@example.org"]]
     (letter,) = site.send(7, **rules)
@@ -124,7 +126,7 @@ def test_the_digest_names_who_wasted_most_once_a_week(site):
     assert letter.recipients == ["admins@example.org"]
     assert letter.message["Subject"] == "Who wasted most on alpha"
     assert [line.split() for line in letter.body.splitlines() if line.startswith("  ")][1:] == [
-        ["cat", "72", "-", "excess_time"],
+        ["cat", "72", "-", "excess_time,", "past_low_cpu"],
         ["ann", "32", "-", "low_cpu"],
         ["ben", "-", "4.00", "idle_gpu"],
     ]

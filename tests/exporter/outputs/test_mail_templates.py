@@ -44,7 +44,7 @@ def test_a_site_overrides_the_subject_the_body_and_a_rules_text(config, start, n
     validate(mail)
     result = message(mail)
     assert result["Subject"] == "2 für ann"
-    assert result.get_content().startswith("Job 1 (ocean) in queue normal on alpha: low_cpu\n  It")
+    assert result.get_content().startswith("Job 1 (ocean) in queue normal on alpha: idle CPUs\n")
     assert result.get_content().endswith(".\nDie GPU von 2 ruht.\nTschüss\n")
 
 

@@ -204,6 +204,16 @@ def test_columns_and_an_unrounded_cost(prices):
     assert summary["jobs"]["at_later_price"] == 1
 
 
+def test_each_row_has_the_rate_of_its_own_time(tmp_path):
+    with Ledger(tmp_path).transaction() as db:
+        seen = [Sighting(F2, T, T, Price(1)), Sighting(F2, T + HOUR, T + HOUR, Price(5))]
+        StoredPrices("c", "USD").add_sightings(db, seen)
+    starts = [T, T + 3000, T + HOUR, T + 60, T + 2400, T + 2 * HOUR]
+    jobs = [job(str(n), started=at, ended=at + 1200, elapsed=1200) for n, at in enumerate(starts)]
+    rows, _ = write(jobs, prices_for(replace(demo.CONFIG, rates=()), Ledger(tmp_path)))
+    assert [float(row["rate"]) for row in rows] == approx([1, 3, 5, 1, 1, 5])
+
+
 def test_names_stay_text(prices):
     formulas = ["=1+1", "+x", "-x", "@x", " =x"]
     plain = ['a,"b"c', "a,b", '"', " a", "", "données", "a=b"]

@@ -15,6 +15,7 @@ from tests.support.jobs import GIB, HOUR, just_ended, running, scheduler_with
 from tests.support.smtp import MailServer
 
 ME, DAY = getpass.getuser(), 24 * HOUR
+PAST_RULES = ("past_low_cpu", "excess_time")
 SERIAL = {"user": ME, "name": "ocean", "cpu_used": 2 * HOUR, "memory_used": 4 * GIB}
 
 
@@ -133,12 +134,12 @@ def test_waste_has_findings_about_finished_jobs_and_filters(run):
         return [(row["scope"], row["job_id"], row["rule"]) for row in rows]
 
     running_ones = [("running", "11", "low_cpu"), ("running", "12", "low_cpu")]
-    assert found() == [*running_ones, ("finished", "3", "excess_time")]
+    assert found() == [*running_ones, *(("finished", "3", rule) for rule in PAST_RULES)]
     assert found("--running") == running_ones
     assert found("--queue", "wide") == found("--top", "1") == running_ones[1:]
     (report,) = json.loads(run("waste", "--json", "--user", ME)[1])
     assert (report["findings"], report["running_jobs"]) == ([], 0)
-    assert [(f["name"], f["jobs"]) for f in report["finished_findings"]] == [("ocean", 3)]
+    assert [(f["name"], f["jobs"]) for f in report["finished_findings"]] == [("ocean", 3)] * 2
 
 
 def test_send_reads_the_history_only_if_its_mail_needs_it(run, scheduler):
@@ -151,3 +152,34 @@ def test_send_reads_the_history_only_if_its_mail_needs_it(run, scheduler):
         for _ in range(2):
             assert run("waste", "--send", mail=mail)[0] == 0
     assert server.recipients[1:] == [f"{ME}@example.org", "admins@example.org"]
+
+
+@pytest.mark.parametrize(
+    ("argv", "expected"),
+    [
+        (["--state", "TIMEOUT"], ["7_0"]),
+        (["--name", "oc*n,nothing"], ["1", "2", "3"]),
+        (["--name", "air", "--tasks"], ["7_0", "7_1"]),
+        (["--name", "run[#]"], ["20"]),
+        (["7", "--tasks", "--state", "completed"], ["7_1"]),
+    ],
+)
+def test_efficiency_by_state_name_and_task(run, jobs, argv, expected):
+    jobs.append(just_ended("20", user=ME, name="run[15]"))
+    assert ids(run, *argv) == expected
+
+
+def test_a_state_that_there_is_not_is_refused_with_those_that_there_are(run, capsys):
+    with pytest.raises(SystemExit):
+        run("efficiency", "--state", "oom")
+    assert "out_of_memory" in capsys.readouterr().err
+
+
+def test_names_that_differ_in_their_numbers_get_one_suggestion(run, jobs):
+    for job in jobs[:3]:
+        job.name = f"train-{job.id}"
+    jobs[0].memory_used, jobs[0].state = 16 * GIB, "failed"
+    for argv, name in (([], "train-#"), (["--state", "completed"], "train-#"), (["3"], "train-3")):
+        (report,) = json.loads(run("efficiency", "--json", *argv)[1])
+        found = {s["name"]: s["memory_bytes"] for s in report["suggestions"] if s["name"] != "air"}
+        assert found == {name: 20 * GIB}

@@ -9,8 +9,9 @@ from hpc_collectors.records import Capacity, Listing, Node
 from hpc_collectors.registry import SCHEDULERS
 from hpc_collectors.slurm.hostlist import parse_hosts
 from hpc_exporter.analysis.nodes import folded
+from hpc_exporter.view.suspects import drain_command
 from tests.support import nqstat
-from tests.support.jobs import GIB, scheduler_with
+from tests.support.jobs import GIB, just_ended, scheduler_with, view_of
 
 NOON = 1798200000
 
@@ -42,7 +43,8 @@ SITE = [
 @pytest.fixture
 def report(monkeypatch, capsys, tmp_path, utc):
     def run(records, *argv, code=0):
-        listed = scheduler_with([])
+        listed = scheduler_with(run.jobs)
+        listed.drain_command = SCHEDULERS["slurm"].drain_command
         listed.nodes = lambda _: Listing(records)
         monkeypatch.setitem(SCHEDULERS, "listed", listed)
         config = {"clusters": [{"name": "c", "scheduler": "listed"}]}
@@ -50,12 +52,22 @@ def report(monkeypatch, capsys, tmp_path, utc):
         assert done == code
         return err if code else out
 
+    run.jobs = []
     return run
 
 
 @pytest.fixture
 def utc(monkeypatch):
     monkeypatch.setattr(time, "localtime", time.gmtime)
+
+
+def test_a_state_stays_one_word_in_a_narrow_table(report):
+    long = node("spare-with-a-long-name-01", gpus=(4, 0))
+    long.gpus = (("nvidia_a100_80gb_pcie_1g.10gb", long.gpus[0][1]),)
+    long.queues = ("interactive", "preemptible")
+    lines = report([long, node("cloud1", "powered_down")]).splitlines()
+    assert any(" powered_down " in line for line in lines)
+    assert max(map(len, lines)) <= 80
 
 
 def test_trouble_comes_first_and_like_nodes_share_a_line(report):
@@ -93,11 +105,11 @@ def test_json_has_each_node_in_the_same_order(report):
 def test_csv_has_a_row_for_each_node(report):
     assert report(SITE, "--csv", "--gpus").splitlines() == [
         "cluster,node,state,reason,reason_by,unavailable_since,queues,load,"
-        "free_cpus,cpus,free_memory_bytes,memory_bytes,free_gpus,gpus,gpu_types",
-        f"c,g3,down,no reply,,{NOON - 86400},gpu,,0,8,0,{32 * GIB},0,4,a100",
-        f"c,g1,mixed,,,,gpu,,6,8,{29 * GIB},{32 * GIB},3,4,a100",
+        "free_cpus,cpus,free_memory_bytes,memory_bytes,free_gpus,gpus,gpu_types,suspect",
+        f"c,g3,down,no reply,,{NOON - 86400},gpu,,0,8,0,{32 * GIB},0,4,a100,False",
+        f"c,g1,mixed,,,,gpu,,6,8,{29 * GIB},{32 * GIB},3,4,a100,False",
     ]
-    assert report([Node("n", "idle", ())], "--csv").splitlines()[1] == "c,n,idle" + "," * 12
+    assert report([Node("n", "idle", ())], "--csv").splitlines()[1] == f"c,n,idle{',' * 13}False"
 
 
 def test_a_mistyped_queue_is_no_empty_cluster(report):
@@ -124,3 +136,43 @@ def test_folded_names_unfold_to_the_same(names):
 
 def test_folding():
     assert folded(["n10", "n9", "n8", "gpu1", "n12", "login"]) == "gpu1,login,n[8-10,12]"
+
+
+@pytest.fixture
+def killing(report):
+    """Three users' jobs work on n01, and fail on n02 and on n05, which is drained."""
+    plan = (("n02", "failed", 4, 5000), ("n05", "failed", 4, 90), ("n01", "completed", 30, 9000))
+    for host, state, each, ago in plan:
+        for number, user in enumerate(("ann", "bob", "cy") * each):
+            job_id = f"{host}-{number}"
+            report.jobs.append(just_ended(job_id, ago, user=user, state=state, hosts=(host,)))
+    return report
+
+
+def test_a_node_that_kills_jobs_comes_first_with_the_command_that_drains_it(killing):
+    first, second, tables = killing(SITE).split("\n\n", 2)
+    since = time.strftime("%F %H:%M", time.gmtime(killing.jobs[0].ended))
+    assert first.splitlines() == [
+        f"c: n02 seems to kill jobs, since {since}",
+        "  12 of 12 jobs failed there, for 3 users; on other nodes, 12 of their 102 jobs",
+        "  failed.",
+        "  To drain it: scontrol update NodeName=n02 State=DRAIN 'Reason=kills jobs'",
+    ]
+    assert second.startswith("c: n05 seems") and "To drain" not in second
+    assert tables.startswith("c: 3 of 11 nodes in trouble")
+    assert "kill" not in killing(SITE, "--queue", "gpu")
+    rows = json.loads(killing(SITE, "--json"))
+    assert {row["node"] for row in rows if row["suspect"]} == {"n02", "n05"}
+
+
+@pytest.mark.parametrize(
+    ("scheduler", "command"),
+    [
+        ("slurm", "scontrol update 'NodeName=n1;id' State=DRAIN 'Reason=kills jobs'"),
+        ("pbs", "pbsnodes -o 'n1;id'"),
+        ("oar", "oarnodesetting --drain on -h 'n1;id'"),
+        ("gridengine", "qmod -d '*@n1;id'"),
+    ],
+)
+def test_the_drain_command_is_quoted(scheduler, command):
+    assert drain_command(view_of(scheduler=scheduler), "n1;id") == command

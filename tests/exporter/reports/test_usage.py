@@ -71,7 +71,8 @@ def command(site, capsys):
 
 
 def test_last_month_by_account_is_the_default(site, command):
-    used = {"cpu_used": 10 * HOUR, "memory": 8, "memory_used": 2, "gpu_used": 15 * HOUR}
+    used = {"cpu_used": 10 * HOUR, "memory": 8 << 30, "memory_used": 2 << 30}
+    used |= {"gpu_used": 15 * HOUR}
     site.jobs = [
         job(1, DECEMBER + DAY, 10, gpus=(("a100", 2),), **used),
         job(2, DECEMBER + DAY, 5, wait=160),
@@ -82,9 +83,10 @@ def test_last_month_by_account_is_the_default(site, command):
     ]
     assert command.text("--csv").splitlines() == [
         "cluster,account,jobs,cpu_hours,gpu_hours,service_units,cpu_efficiency,memory_efficiency,"
-        "gpu_efficiency,wait_median_seconds,wait_p90_seconds,cost,currency",
-        "c,geo,1,400,0,750,,,,5,5,,",
-        "c,bio,2,60,20,60,0.25,0.25,0.75,110,150,,",
+        "gpu_efficiency,wait_median_seconds,wait_p90_seconds,cost,currency,"
+        "memory_gib_hours,energy_kwh,co2_kg",
+        "c,geo,1,400,0,750,,,,5,5,,,,,",
+        "c,bio,2,60,20,60,0.25,0.25,0.75,110,150,,,80,,",
     ]
     assert command.code == 0
     assert command.errors.splitlines() == [
@@ -94,10 +96,10 @@ def test_last_month_by_account_is_the_default(site, command):
     ]
     assert command.text().splitlines() == [
         "c: 2026-12-01 to 2026-12-31 (UTC)",
-        "account  jobs  CPU h  GPU h  units  share",
-        "geo         1    400      0    750    93%",
-        "bio         2     60     20     60     7%",
-        "total       3    460     20    810   100%",
+        "account  jobs  CPU h  GPU h  mem GiB h  units  share",
+        "geo         1    400      0          -    750    93%",
+        "bio         2     60     20         80     60     7%",
+        "total       3    460     20         80    810   100%",
         "",
         "Efficiency and waits",
         "account  CPU eff  mem eff  GPU eff  median wait  p90 wait",
@@ -321,10 +323,11 @@ def test_a_page_that_cannot_be_written_is_said_before_anything_is_read(site, com
 @pytest.mark.parametrize(
     ("capture", "expected"),
     [
-        # Ten jobs have walltimes of 5 (on 2 CPUs and a GPU), 3, 6, 6, 6, 25, 25, 25, 0 and 0 s.
-        ("ended", (10, 106, 5)),
+        # Nine jobs have walltimes of 5 (on 2 CPUs and a GPU), 3, 6, 6, 6, 25, 25, 0 and 0 s. One
+        # more was requeued and then deleted, so its run is said to be missing.
+        ("ended", (9, 81, 5, 1)),
         # 31 CPUs and both GPUs for 331 s, 4 CPUs for 327 s, one for 330 s, two suspended after 8 s.
-        ("running", (11, 31 * 331 + 4 * 327 + 330 + 16, 662)),
+        ("running", (11, 31 * 331 + 4 * 327 + 330 + 16, 662, 0)),
     ],
 )
 def test_pbs(site, command, replay, capture, expected):
@@ -341,4 +344,4 @@ def test_pbs(site, command, replay, capture, expected):
     report = command.json("-s", "2026-12-25")
     total = report["total"]
     seconds = [round(total[column] * HOUR) for column in ("cpu_hours", "gpu_hours")]
-    assert (total["jobs"], *seconds, report["problems"]) == (*expected, [])
+    assert (total["jobs"], *seconds, len(report["problems"])) == expected

@@ -29,7 +29,7 @@ MEASURED = {"cpu_used": 8 * HOUR, "memory_used": 8 * GIB}
 class Answers:
     """A scheduler that gives these answers in turn."""
 
-    tools = None
+    tools, collectors = None, ()
 
     def __init__(self, answers):
         self._answers = iter(answers)
@@ -256,7 +256,13 @@ def test_it_ends_with_what_to_ask_for_next_time():
     assert "ask for 1 CPU, 10 GiB of memory and a time limit of 02:30:00." in as_line(view)
     suggestion = json.loads(as_json(view))["suggestion"]
     assert (suggestion["cpus"], suggestion["memory_bytes"]) == (1, 10 * GIB)
-    assert f"Submit with: {suggestion['options']}" in drawn(view)
+    assert suggestion["edit"]["add"] in as_line(view)
+
+
+def test_a_heterogeneous_job_gets_no_one_request_for_its_parts():
+    ended = {"state": "completed", "ended": 9000, "nodes": 1, **MEASURED}
+    assert after([running(**ended)]).suggestion
+    assert after([running("1+0", **ended), running("1+1", **ended)]).suggestion is None
 
 
 def test_gpu_bars_show_the_sample_at_once_and_a_mean_once_polls_cover_the_run(monkeypatch):

@@ -10,8 +10,12 @@ from hpc_collectors.records import WAITING_STATES, Job
 from hpc_collectors.registry import SCHEDULERS
 from hpc_collectors.slurm.scheduler import Slurm
 from hpc_exporter.demo import site
+from hpc_exporter.demo.slurm import SimulatedSlurm
 from tests.support import nqstat
 from tests.support.jobs import scheduler_with
+
+ANSWER = SimulatedSlurm.answer
+ENDS_WITH_AN_ARRAY = 1_798_706_820  # a moment at which the demo's last waiting job is one
 
 
 def waiting_jobs(cluster):
@@ -87,7 +91,10 @@ def test_a_job_that_has_no_queue_yet(tmp_path, capsys, monkeypatch):
     )
 
 
-def test_the_demo_names_a_job_to_try(ask, why):
+@pytest.mark.parametrize("moment", [None, ENDS_WITH_AN_ARRAY])
+def test_the_demo_names_a_job_to_try(ask, why, moment, monkeypatch):
+    if moment:
+        monkeypatch.setattr(SimulatedSlurm, "answer", lambda s, c, _: ANSWER(s, c, moment))
     code, _, err = why("1234")
     assert code == 1 and "the demo has no job 1234; try: why " in err
     code, out, _ = why(*err.partition("try: why ")[2].split(), "--json")

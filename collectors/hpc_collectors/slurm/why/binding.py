@@ -1,13 +1,11 @@
 """Which association and QOS limits bind a job, by Slurm's order of precedence."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import product
 from typing import NamedTuple
 
-from hpc_collectors.errors import CollectionError
-from hpc_collectors.records import Job, Listing
-from hpc_collectors.slurm import assoc_mgr
-from hpc_collectors.slurm.access import refusal_means_hidden
+from hpc_collectors.records import Job
 from hpc_collectors.slurm.assoc_mgr import Amount, Holder
 from hpc_collectors.slurm.why.inquiry import Inquiry
 
@@ -28,27 +26,23 @@ class Binding(NamedTuple):
 
 
 class Bindings(NamedTuple):
-    by_queue: list[list[Binding]]  # for each partition in which the job waits
+    by_choice: list[list[Binding]]  # for each pair of partition and QOS in which the job waits
     complete: bool  # no limit is hidden from us
 
 
 def bindings_of(inquiry: Inquiry) -> Bindings:
-    job = inquiry.job
+    job, cluster = inquiry.job, inquiry.cluster
     queue_qos = {partition.name: partition.qos for partition in inquiry.partitions}
-
-    def read() -> list[Holder]:
-        with refusal_means_hidden(assoc_mgr.HIDDEN):
-            query = [*assoc_mgr.QUERY, f"users={job.user}"]
-            return inquiry.run("scontrol", query, partial(_own_holders, job))
-
-    holders = inquiry.ask("the limits", read) or []
+    holders = [
+        h for h in cluster.holders_for(job.user) if not h.qos or h.account in ("", job.account)
+    ]
     sees_accounts = any(not holder.user and not holder.qos for holder in holders)
     if holders and not sees_accounts:
-        inquiry.unknown.append("Slurm does not show you the limits of accounts.")
-    by_queue = []
-    for queue in inquiry.queues:
-        order = [name for name in dict.fromkeys((queue_qos.get(queue), job.qos)) if name]
-        terms = inquiry.qos_terms.get(job.qos) if order[1:] else None
+        cluster.unknown.append("Slurm does not show you the limits of accounts.")
+    by_choice = []
+    for queue, qos in product(inquiry.queues, inquiry.wish.qos_names):
+        order = [name for name in dict.fromkeys((queue_qos.get(queue), qos)) if name]
+        terms = cluster.qos_terms.get(qos) if order[1:] else None
         if terms and "OverPartQOS" in terms.flags:
             order.reverse()
         of_qos = _of_qos(holders, order)
@@ -56,21 +50,30 @@ def bindings_of(inquiry: Inquiry) -> Bindings:
         if taken & {("MaxJobsPA", ""), ("MaxJobsPU", "")}:
             taken.add(("MaxJobs", ""))
         inherited = _of_associations(_lineage(holders, job, queue))
-        by_queue.append([*of_qos, *(b for b in inherited if (b.name, b.resource) not in taken)])
-    return Bindings(by_queue, complete=sees_accounts and bool(queue_qos))
+        by_choice.append([*of_qos, *(b for b in inherited if (b.name, b.resource) not in taken)])
+    return Bindings(by_choice, complete=sees_accounts and bool(queue_qos))
 
 
-def _own_holders(job: Job, chunks: Iterable[bytes]) -> list[Holder]:
-    """Every account and QOS, and of their members those that this job counts for."""
-    holders = [
-        holder
-        for holder in assoc_mgr.parse_holders(chunks, Listing())
-        if holder.user in ("", job.user) and (not holder.qos or holder.account in ("", job.account))
-    ]
-    try:
-        return [holder for holder in holders if list(holder.amounts()) or not holder.qos]
-    except ValueError as error:
-        raise CollectionError(str(error)) from None
+def owner_has_a_part(inquiry: Inquiry, limit: Binding) -> bool:
+    """Whether running jobs of the job's own user count against a limit that is in use."""
+    job = inquiry.job
+    if limit.name.endswith("PU") or (limit.name == "MaxJobs"):
+        return True
+
+    def runs_some(qos: str) -> bool:
+        """Under this QOS, or without one in the job's account."""
+        names = ("MaxTRESPU", "MaxJobsPU") if qos else ("GrpTRES", "GrpJobs")
+        own = (h for h in inquiry.cluster.holders_for(job.user) if h.user and h.qos == qos)
+        return any(
+            amount.used and amount.name in names and amount.resource == limit.resource
+            for holder in own
+            if qos or holder.account == job.account
+            for amount in holder.amounts(unset_too=True)
+        )
+
+    with suppress(ValueError):
+        return runs_some(limit.qos) and (not limit.name.endswith("PA") or runs_some(""))
+    return False
 
 
 def _of_qos(holders: Sequence[Holder], order: Sequence[str]) -> list[Binding]:
@@ -129,8 +132,7 @@ def _bindings(holder: Holder, place: str) -> Iterator[Binding]:
 def _promised(holder: Holder, budget: Amount) -> float:
     if budget.name != "GrpTRESMins":
         return 0
-    running = (a for a in holder.amounts(unset_too=True) if a.name == "GrpTRESRunMins")
     try:
-        return sum(amount.used or 0 for amount in running if amount.resource == budget.resource)
+        return holder.committed(budget.resource) or 0
     except ValueError:  # then the budget is judged by its use alone
         return 0

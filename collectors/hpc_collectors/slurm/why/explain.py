@@ -1,110 +1,166 @@
-"""Puts together why a job waits: what Slurm's reason stands for, and what else is in its way."""
+"""Puts together why a job waits: all that is in its way, led by what will last longest."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import chain
 
 from hpc_collectors.policies import Explanation
 from hpc_collectors.records import Job
 from hpc_collectors.scheduler import Scheduler
 from hpc_collectors.slurm.runner import Runner
-from hpc_collectors.slurm.why import holds, place, supply
+from hpc_collectors.slurm.why import commands, holds, nodes, partition, place, seats, windows, words
+from hpc_collectors.slurm.why.cluster import COMPETING, Cluster
 from hpc_collectors.slurm.why.inquiry import Inquiry
-from hpc_collectors.slurm.why.limits import explain_limits, named_limit
+from hpc_collectors.slurm.why.limits import explain_limits
+from hpc_collectors.slurm.why.obstacle import UNTIL_SOMEONE_ACTS, Obstacle, Remedy
 
 # Gives None where the figures do not bear it out.
-Probe = Callable[[Inquiry], Explanation | None]
+Probe = Callable[[Inquiry], Obstacle | None]
+# Each obstacle, with the components that it stands before.
+Found = dict[Obstacle, list[Inquiry]]
 
-_ASK = ("Ask an administrator.",)
-_RESUBMIT = ("Cancel it, and submit it again with a request that the cluster allows.",)
-
+_NODES: tuple[Probe, ...] = (nodes.out_of_service, nodes.reserved, nodes.kept_for_higher_tier)
+# What each of Slurm's reasons may stand for.
 _PROBES: dict[str, tuple[Probe, ...]] = {
-    "JobHeldUser": (holds.held_by_owner,),
+    "JobHeldUser": (holds.held,),
+    "JobLaunchFailure": (holds.held,),
+    "ReservationDeleted": (holds.held,),
     "BeginTime": (holds.deferred,),
     "JobArrayTaskLimit": (holds.throttled,),
     "Dependency": (holds.dependent,),
     "DependencyNeverSatisfied": (holds.dependent,),
-    "Licenses": (supply.short_of_licenses,),
-    "PartitionDown": (supply.partition_closed,),
-    "PartitionInactive": (supply.partition_closed,),
-    "PartitionTimeLimit": (supply.too_long_for_partition,),
-    "PartitionNodeLimit": (supply.wrong_size_for_partition, supply.nodes_out),
-    "PartitionConfig": (supply.wrong_size_for_partition,),
-    "Reservation": (supply.awaits_reservation,),
-    "ReqNodeNotAvail": (supply.runs_into_maintenance, supply.nodes_out),
-    "ReservedForMaintenance": (supply.runs_into_maintenance,),
-    "Priority": (place.awaits_turn, supply.nodes_out),
-    "Resources": (place.awaits_turn, supply.nodes_out),
-    "None": (place.awaits_turn,),
+    "Licenses": (seats.short_of_licenses,),
+    "PartitionDown": (partition.closed,),
+    "PartitionInactive": (partition.closed,),
+    "PartitionTimeLimit": (partition.too_long,),
+    "PartitionNodeLimit": (partition.wrong_size, nodes.out_of_service),
+    "PartitionConfig": (partition.wrong_size,),
+    "Reservation": (windows.awaits_own, nodes.reserved),
+    "ReservedForMaintenance": (nodes.reserved,),
+    "ReqNodeNotAvail": _NODES,
+    **dict.fromkeys(COMPETING, _NODES),
 }
 # Slurm names one obstacle. These may stand behind it.
 _ALWAYS: tuple[Probe, ...] = (
-    supply.too_long_for_partition,
-    supply.short_of_licenses,
-    supply.runs_into_maintenance,
+    holds.dependent,
+    holds.deferred,
+    partition.closed,
+    partition.too_long,
+    seats.short_of_licenses,
+    windows.awaits_own,
+    nodes.out_of_service,
+    nodes.reserved,
 )
+
+
+def _for_an_administrator(cause: str) -> Obstacle:
+    return Obstacle(cause, remedies=(Remedy("Ask an administrator."),), until=UNTIL_SOMEONE_ACTS)
+
+
+def _refused(cause: str) -> Obstacle:
+    remedy = Remedy("Cancel it, and submit it again with a request that the cluster allows.")
+    return Obstacle(cause, remedies=(remedy,), never=True)
+
+
 # Reasons that have no figures.
 _PLAIN = {
-    "JobHeldAdmin": Explanation(
-        cause="It is held, and only an administrator may release it.", remedies=_ASK
+    "JobHeldAdmin": _for_an_administrator("It is held, and only an administrator may release it."),
+    "JobHoldMaxRequeue": _for_an_administrator(
+        "It is held after too many failed launches, and only an administrator may release it."
     ),
-    "ReservedForMaintenance": Explanation(
-        cause="Nodes that it needs are reserved for maintenance within its time limit."
+    "InvalidAccount": _for_an_administrator("Its account is not valid for its owner."),
+    "InvalidQOS": _for_an_administrator("Its QOS is not valid for its owner."),
+    "BadConstraints": _refused("No nodes can meet its constraints."),
+    "AccountNotAllowed": _refused("Its partition does not allow its account."),
+    "QOSNotAllowed": _refused("Its partition does not allow its QOS."),
+    "ReservedForMaintenance": Obstacle(
+        "Nodes that it needs are reserved for maintenance within its time limit."
     ),
-    "BadConstraints": Explanation(
-        cause="No nodes can meet its constraints.", remedies=_RESUBMIT, never_starts=True
-    ),
-    "DependencyNeverSatisfied": Explanation(
-        cause="It has a dependency that can no longer be met.", never_starts=True
-    ),
-    "InvalidAccount": Explanation(cause="Its account is not valid for its owner.", remedies=_ASK),
-    "InvalidQOS": Explanation(cause="Its QOS is not valid for its owner.", remedies=_ASK),
-    "AccountNotAllowed": Explanation(
-        cause="Its partition does not allow its account.", remedies=_RESUBMIT, never_starts=True
-    ),
-    "QOSNotAllowed": Explanation(
-        cause="Its partition does not allow its QOS.", remedies=_RESUBMIT, never_starts=True
+    "DependencyNeverSatisfied": Obstacle(
+        "It has a dependency that can no longer be met.", never=True
     ),
 }
 
 
 def explain(job: Job, scheduler: Scheduler, run: Runner) -> Explanation:
-    inquiry = Inquiry(job, scheduler, run)
-    probes = _PROBES.get(job.reason, ())
-    causes = [found for probe in probes if (found := probe(inquiry))]
-    limits = explain_limits(inquiry)
-    if named_limit(job.reason):
-        causes, limits = limits, []
-    said = f"Slurm says: {job.reason_text or job.reason}"
-    first, *others = (
-        *(causes or [_PLAIN.get(job.reason, Explanation(cause=said))]),
-        *limits,
-        *(found for probe in _ALWAYS if probe not in probes and (found := probe(inquiry))),
-    )
-    parts = (first, *others)
-    never = any(part.never_starts for part in parts)
-    if never and len(inquiry.queues) > 1 and job.reason.endswith("NotAllowed"):
-        never = False  # the reason is that of one partition
+    """Of a component of a heterogeneous job, it explains the whole job."""
+    cluster = Cluster(scheduler, run)
+    inquiries = Inquiry.of_components(job, cluster)
+    found = _all_obstacles(inquiries) or {Obstacle(_said(job)): inquiries}
+    ranked = sorted(found, key=lambda obstacle: obstacle.endurance, reverse=True)
+    first, *others = ranked
+    # What would only shorten the wait is of no use to a job that can never start.
+    useful = [obstacle for obstacle in ranked if obstacle.never or not first.never]
+    remedies = [(i, remedy) for each in useful for remedy in each.remedies for i in found[each]]
+    advice = tuple(dict.fromkeys(commands.worded(remedies)))
+
+    def cause(obstacle: Obstacle) -> str:
+        ids = [inquiry.job.id for inquiry in found[obstacle]]
+        label = f"Component{'s' * bool(ids[1:])} {words.listed(ids)}: "
+        return label * (len(ids) < len(inquiries)) + obstacle.cause
+
+    said = _said(found[first][0].job)
     details = (
         *first.details,
-        *chain.from_iterable((f"Also: {part.cause}", *part.details) for part in others),
-        *inquiry.unknown,
+        *chain.from_iterable((f"Also: {cause(each)}", *each.details) for each in others),
+        *dict.fromkeys(cluster.unknown),
         *(() if first.cause == said else (said,)),
     )
-    # What would only shorten the wait is of no use to a job that can never start.
-    remedies = (r for part in parts if part.never_starts or not never for r in part.remedies)
     return Explanation(
-        cause=first.cause,
+        cause=cause(first),
         details=details,
-        remedies=tuple(dict.fromkeys(remedies)),
-        expected_start=None if never else _forecast(inquiry),
-        never_starts=never,
+        remedies=advice,
+        expected_start=_forecast(inquiries, first),
+        never_starts=first.never,
     )
 
 
-def _forecast(inquiry: Inquiry) -> int | None:
-    """Slurm's own, unless it is past or, as in 22.05, overlooks a maintenance."""
-    forecast = inquiry.wish.forecast
-    if forecast is None or forecast <= inquiry.now:
-        return None
-    window = supply.maintenance_in_the_way(inquiry)
-    return None if window and forecast < (window.end or float("inf")) else forecast
+def _all_obstacles(inquiries: Sequence[Inquiry]) -> Found:
+    met = [(obstacle, inquiry) for inquiry in inquiries for obstacle in _obstacles(inquiry)]
+    # A job that cannot start has no place in the queue.
+    if not any(obstacle.is_open_ended for obstacle, _ in met):
+        met += _turns(inquiries)
+    found: Found = {}
+    for obstacle, inquiry in met:
+        found.setdefault(obstacle, []).append(inquiry)
+    return found
+
+
+def _obstacles(inquiry: Inquiry) -> list[Obstacle]:
+    """Those that Slurm's reason stands for come first."""
+    reason = inquiry.job.reason
+    probes = _PROBES.get(reason, ())
+    named = [found for probe in probes if (found := probe(inquiry))]
+    if not named and (plain := _PLAIN.get(reason)):
+        is_of_one_choice = inquiry.has_choices and reason.endswith("NotAllowed")
+        named = [Obstacle(plain.cause) if is_of_one_choice else plain]
+    behind = (found for probe in _ALWAYS if probe not in probes and (found := probe(inquiry)))
+    met = [*named, *explain_limits(inquiry), *behind]
+    if reason != "DependencyNeverSatisfied" and any(o.never for o in met) and inquiry.has_siblings:
+        return [_only_here(obstacle) if obstacle.never else obstacle for obstacle in met]
+    return met
+
+
+def _only_here(obstacle: Obstacle) -> Obstacle:
+    details = (*obstacle.details, "Another cluster of its federation may still run it.")
+    return obstacle._replace(details=details, never=False, until=UNTIL_SOMEONE_ACTS)
+
+
+def _turns(inquiries: Sequence[Inquiry]) -> list[tuple[Obstacle, Inquiry]]:
+    """Of each component that finds no room, or else of one."""
+    ready = [i for i in inquiries if i.job.reason in (*COMPETING, "ReqNodeNotAvail")]
+    short = {inquiry: lacks for inquiry in ready if (lacks := nodes.shortages(inquiry))}
+    if not short and all(inquiry.job.reason in COMPETING for inquiry in inquiries):
+        short = {max(inquiries, key=lambda inquiry: inquiry.job.reason != "None"): {}}
+    return [(place.awaits_turn(inquiry, lacks), inquiry) for inquiry, lacks in short.items()]
+
+
+def _said(job: Job) -> str:
+    return f"Slurm says: {job.reason_text or job.reason}"
+
+
+def _forecast(inquiries: Sequence[Inquiry], longest: Obstacle) -> int | None:
+    """Slurm's own, unless it is past, or overlooks a hold or, as in 22.05, a reservation."""
+    forecast = max(inquiry.wish.forecast or 0 for inquiry in inquiries)
+    is_held = not all(inquiry.wish.priority for inquiry in inquiries)
+    is_possible = forecast > inquiries[0].cluster.now and forecast >= longest.until
+    return forecast if is_possible and not is_held and not longest.never else None

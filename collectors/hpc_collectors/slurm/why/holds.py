@@ -4,10 +4,10 @@ import re
 from collections import Counter
 
 from hpc_collectors.errors import CollectionError
-from hpc_collectors.policies import Explanation
 from hpc_collectors.records import Job
 from hpc_collectors.slurm.why import words
 from hpc_collectors.slurm.why.inquiry import Inquiry
+from hpc_collectors.slurm.why.obstacle import UNTIL_SOMEONE_ACTS, Obstacle, Remedy
 from hpc_collectors.units import local_time
 
 _DEPENDENCY = re.compile(
@@ -22,32 +22,49 @@ _CONDITIONS = {
     "afterburstbuffer": "end and stage out its burst buffer",
 }
 _MOST_LOOKED_UP = 5
+# The holds that need no administrator.
+_HOLDS = {
+    "JobHeldUser": "It is held",
+    "JobLaunchFailure": "It is held because its launch failed",
+    "ReservationDeleted": "It is held because its reservation is gone",
+}
 
 
-def held_by_owner(inquiry: Inquiry) -> Explanation:
-    release = inquiry.advise("To lift the hold", "release {}")
-    return Explanation(cause="It is held, and its owner may release it.", remedies=(release,))
-
-
-def deferred(inquiry: Inquiry) -> Explanation | None:
-    if not inquiry.wish.eligible:
+def held(inquiry: Inquiry) -> Obstacle | None:
+    if inquiry.wish.priority and inquiry.job.reason != "JobHeldUser":
         return None
-    return Explanation(
-        cause=f"It may not begin before {local_time(inquiry.wish.eligible)}.",
-        remedies=(inquiry.advise("To lift that", "update JobId={} StartTime=now"),),
+    return Obstacle(
+        cause=f"{_HOLDS[inquiry.job.reason]}, and its owner may release it.",
+        remedies=(Remedy("To lift the hold", "release {}", is_for_all=True),),
+        until=UNTIL_SOMEONE_ACTS,
     )
 
 
-def throttled(inquiry: Inquiry) -> Explanation:
+def deferred(inquiry: Inquiry) -> Obstacle | None:
+    eligible = inquiry.wish.eligible
+    if not eligible or (eligible <= inquiry.cluster.now and inquiry.job.reason != "BeginTime"):
+        return None
+    if inquiry.is_cron:
+        return Obstacle(f"Its next run by scrontab is at {local_time(eligible)}.", until=eligible)
+    return Obstacle(
+        cause=f"It may not begin before {local_time(eligible)}.",
+        remedies=(Remedy("To lift that", "update JobId={} StartTime=now", is_for_all=True),),
+        until=eligible,
+    )
+
+
+def throttled(inquiry: Inquiry) -> Obstacle:
     throttle = re.search(r"%(\d+)", inquiry.job.id)
     most = f", which is {throttle[1]}" if throttle else ""
-    return Explanation(
+    # Slurm takes this only for a whole array.
+    purpose = "To lift that (scontrol complains of tasks that have ended, but does it)"
+    return Obstacle(
         cause=f"Its array already runs as many tasks as it may at a time{most}.",
-        remedies=(inquiry.advise("To lift that", "update JobId={} ArrayTaskThrottle=0"),),
+        remedies=(Remedy(purpose, f"update JobId={inquiry.job.array_id} ArrayTaskThrottle=0"),),
     )
 
 
-def dependent(inquiry: Inquiry) -> Explanation | None:
+def dependent(inquiry: Inquiry) -> Obstacle | None:
     never = inquiry.job.reason == "DependencyNeverSatisfied"
     # Slurm drops what is fulfilled from the list. What has failed comes first.
     found = sorted(
@@ -55,31 +72,38 @@ def dependent(inquiry: Inquiry) -> Explanation | None:
     )
     if not found:
         return None
-    details = [_condition(inquiry, dependency) for dependency in found[:_MOST_LOOKED_UP]]
+    conditions = [_condition(inquiry, dependency) for dependency in found[:_MOST_LOOKED_UP]]
+    details = [condition.cause for condition in conditions]
     if found[_MOST_LOOKED_UP:]:
         details.append(f"It has {words.counted(len(found) - _MOST_LOOKED_UP, 'more condition')}.")
-    if "?" in inquiry.wish.dependency:
+    if needs_one := "?" in inquiry.wish.dependency:
         details.append("Any one of these is enough.")
-    return Explanation(
+    return Obstacle(
         cause="It has a dependency that can no longer be met." if never else "It has a dependency.",
         details=tuple(details),
-        remedies=(inquiry.advise("To run it regardless", "update JobId={} Dependency="),),
-        never_starts=never,
+        remedies=(Remedy("To run it regardless", "update JobId={} Dependency=", is_for_all=True),),
+        until=(min if needs_one else max)(condition.until for condition in conditions),
+        never=never,
     )
 
 
-def _condition(inquiry: Inquiry, dependency: re.Match[str]) -> str:
+def _condition(inquiry: Inquiry, dependency: re.Match[str]) -> Obstacle:
     if dependency["kind"] == "singleton":
-        return "It waits for its owner's earlier jobs of the same name to end (singleton)."
+        return Obstacle(
+            "It waits for its owner's earlier jobs of the same name to end (singleton)."
+        )
     if dependency["kind"] not in _CONDITIONS or not dependency["job"]:
-        return f"Slurm says: {dependency[0]}"
+        return Obstacle(f"Slurm says: {dependency[0]}")
     delay = f", plus {dependency['minutes']} min" if dependency["minutes"] else ""
     needs = f"It needs job {dependency['job']} to {_CONDITIONS[dependency['kind']]}{delay}"
+    needs += f" ({dependency['kind']})"
     try:
-        state = f"that job {_state(inquiry.scheduler.job(dependency['job']))}"
+        parts = inquiry.cluster.parts_of(dependency["job"])
     except CollectionError:
-        state = f"Slurm lists that as {dependency['state']}"
-    return f"{needs} ({dependency['kind']}); {state}."
+        return Obstacle(f"{needs}; Slurm lists that as {dependency['state']}.")
+    left = [(job.time_limit or 0) - (job.elapsed or 0) for job in parts if not job.ended]
+    until = inquiry.cluster.now + max(left, default=0)
+    return Obstacle(f"{needs}; that job {_state(parts)}.", until=until)
 
 
 def _state(parts: list[Job]) -> str:

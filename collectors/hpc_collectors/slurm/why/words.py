@@ -27,13 +27,18 @@ def amount(number: float, resource: str, *, over_time: bool = False) -> str:
     if resource == "mem":
         mib = number // MIB
         return f"{mib:,.0f} MiB of memory" if mib % 1024 else f"{mib / 1024:,.0f} GiB of memory"
-    kind, _, name = resource.partition("/")
-    noun = _NOUNS.get(resource) or (f"{name} licence" if kind == "license" else None)
+    group, _, name = resource.partition("/")
+    noun = _NOUNS.get(resource) or (f"{name} licence" if group == "license" else None)
     if name.startswith("gpu:"):
         noun = f"{name.removeprefix('gpu:')} GPU"
     if over_time:
         return counted(number // 60, f"{noun or resource} minute")
     return counted(number, noun) if noun else f"{number:,.0f} {resource}"
+
+
+def kind(resource: str) -> str:
+    """`CPUs`, `memory` or `a100 GPUs`."""
+    return "memory" if resource == "mem" else amount(2, resource).removeprefix("2 ")
 
 
 def listed(names: Sequence[str]) -> str:

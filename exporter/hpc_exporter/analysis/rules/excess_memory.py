@@ -10,7 +10,7 @@ from hpc_exporter.config.waste import ExcessMemory
 from hpc_exporter.render.text import count_text, size_text, whole_size_text
 
 
-def _judge(tasks: Sequence[Job], limits: ExcessMemory, policy: Policy) -> Verdict | None:
+def judge(tasks: Sequence[Job], limits: ExcessMemory, policy: Policy) -> Verdict | None:
     measured = [task for task in tasks if task.memory and task.memory_used is not None]
     if not measured:
         return None
@@ -28,13 +28,17 @@ def _judge(tasks: Sequence[Job], limits: ExcessMemory, policy: Policy) -> Verdic
     if (asked - enough) * len(measured) < limits.min_excess or policy.holds_whole_nodes(job):
         return None
     who = "It" if len(measured) == 1 else f"Each of {len(measured):,} tasks"
-    spread = " in all, but on each node for what it uses there" if (job.nodes or 1) > 1 else ""
+    # Any one node may have had all of the peak, so only the owner can divide less than that.
+    is_divided = enough < used * (job.nodes or 1)
+    most = f"no more than {whole_size_text(enough)}"
     return Verdict(
         f"{who} asked for {size_text(asked)} of memory and has used at most {size_text(used)}"
         f" ({ratio:.0%}). The share of its {count_text(job.cpus or 0, 'CPU')} is"
         f" {size_text(share)}; more keeps other CPUs idle.",
-        f"Ask for no more than {whole_size_text(enough)}{spread}.",
-        Request(memory=enough),
+        f"Check what it uses on each node, and ask for that, but {most} in all."
+        if is_divided
+        else f"Ask for {most}.",
+        None if is_divided else Request(memory=enough),
         causes=("memory",),
     )
 
@@ -45,4 +49,10 @@ def _rounded_down(size: float) -> int:
     return max(MIB, int(size) // step * step)
 
 
-RULE = Rule("excess_memory", ExcessMemory(), running=_judge)
+RULE = Rule(
+    "excess_memory",
+    ExcessMemory(),
+    running=judge,
+    heading="unused memory",
+    concerns=lambda job: job.memory_used is not None,
+)

@@ -36,4 +36,6 @@ def _judge(tasks: Sequence[Job], limits: IdleGpu, policy: Policy) -> Verdict | N
     return Verdict(figures, advice, request, causes=("gpus",))
 
 
-RULE = Rule("idle_gpu", IdleGpu(), running=_judge)
+RULE = Rule(
+    "idle_gpu", IdleGpu(), running=_judge, heading="idle GPUs", concerns=lambda job: job.gpus
+)

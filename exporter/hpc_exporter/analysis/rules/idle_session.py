@@ -38,4 +38,10 @@ def _judge(tasks: Sequence[Job], limits: IdleSession, policy: Policy) -> Verdict
     )
 
 
-RULE = Rule("idle_session", IdleSession(), running=_judge)
+RULE = Rule(
+    "idle_session",
+    IdleSession(),
+    running=_judge,
+    heading="idle session",
+    concerns=lambda job: job.interactive,
+)

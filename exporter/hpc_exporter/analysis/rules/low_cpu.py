@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from hpc_collectors.records import Job
+from hpc_collectors.records import Job, Request
 from hpc_exporter.analysis.amounts import Amounts
 from hpc_exporter.analysis.efficiency import busy_cpus, cpu_use, is_gpu_job, judged_cpus
+from hpc_exporter.analysis.rules import excess_memory
 from hpc_exporter.analysis.rules.rule import Policy, Rule, Verdict, subject
-from hpc_exporter.analysis.sizing import fewer_cpus
+from hpc_exporter.analysis.sizing import in_words
 from hpc_exporter.config.waste import LowCpu
 from hpc_exporter.render.text import amount_text, count_text
 
@@ -33,16 +34,16 @@ def _judge(tasks: Sequence[Job], limits: LowCpu, policy: Policy) -> Verdict | No
     cpus = max(judged_cpus(task) or 0 for task in tasks)
     busiest = max(busy_cpus(task) or 0 for task in tasks)
     enough, is_stuck = max(1, math.ceil(busiest)), busiest < _STUCK_BELOW_CPUS
-    request = fewer_cpus(job, enough) if enough < cpus else None
-    smaller = [replace(task, cpus=enough, usable_cpus=None) for task in tasks]
+    smaller = [_on_cpus(task, enough) for task in tasks]
+    request = Request(enough, _less_memory(smaller, policy)) if enough < cpus else None
     if request and not _breach(smaller, limits, policy):
         doubt = "is not stuck" if is_stuck else "runs in parallel"
-        advice = f"Ask for {count_text(enough, 'CPU')}, or check that the program {doubt}."
+        advice = f"Ask for {in_words(request)}, or check that the program {doubt}."
     else:
         advice = "Check whether it is stuck or waits for input, and ask for less time."
         if request:
             advice += f" {count_text(enough, 'CPU')} would do for its work so far."
-    if request and job.whole_nodes:
+    if request and job.is_exclusive:
         advice += " That helps only if it no longer asks for whole nodes."
     outlook = ""
     if job.time_limit is not None:
@@ -55,6 +56,20 @@ def _judge(tasks: Sequence[Job], limits: LowCpu, policy: Policy) -> Verdict | No
         request,
         causes=("cpus", "gpus") if is_stuck else ("cpus",),
     )
+
+
+def _on_cpus(job: Job, cpus: int) -> Job:
+    nodes = min(job.nodes or 1, cpus)
+    return replace(
+        job, cpus=cpus, usable_cpus=None, nodes=nodes, whole_nodes=False, whole_vnodes=False
+    )
+
+
+def _less_memory(smaller: Sequence[Job], policy: Policy) -> int | None:
+    """What these tasks should ask for, if on fewer CPUs their memory would break a rule."""
+    limits = excess_memory.RULE.thresholds(policy.waste)
+    verdict = limits and excess_memory.judge(smaller, limits, policy)
+    return verdict.request.memory if verdict and verdict.request else None
 
 
 def _breach(tasks: Sequence[Job], limits: LowCpu, policy: Policy) -> _Breach | None:
@@ -74,4 +89,10 @@ def _breach(tasks: Sequence[Job], limits: LowCpu, policy: Policy) -> _Breach | N
     return _Breach(measured, cpu.ratio, wasted, at_limit)
 
 
-RULE = Rule("low_cpu", LowCpu(), running=_judge)
+RULE = Rule(
+    "low_cpu",
+    LowCpu(),
+    running=_judge,
+    heading="idle CPUs",
+    concerns=lambda job: job.cpu_used is not None,
+)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from hpc_collectors.records import Job, Request
 from hpc_exporter.analysis.efficiency import (
@@ -12,7 +12,7 @@ from hpc_exporter.analysis.efficiency import (
     hours_at_limit,
     known_gpu_use,
 )
-from hpc_exporter.analysis.rules.rule import Policy, Rule, Verdict, subject
+from hpc_exporter.analysis.rules.rule import Blamed, Policy, Rule, Verdict, subject
 from hpc_exporter.config.waste import LowGpu
 from hpc_exporter.render.text import amount_text, count_text
 
@@ -21,7 +21,7 @@ from hpc_exporter.render.text import amount_text, count_text
 class _GpuTime:
     limits: LowGpu
     policy: Policy
-    jobs: int = 0
+    blamed: Blamed = field(default_factory=Blamed)
     used: float = 0  # GPU seconds
     held: float = 0
     seconds: float = 0
@@ -31,7 +31,7 @@ class _GpuTime:
     def add(self, job: Job) -> None:
         if use := known_gpu_use(job):
             gpus = gpu_count(job)
-            self.jobs += 1
+            self.blamed.add(job)
             self.used += use.used
             self.held += use.held
             self.seconds += use.held / gpus
@@ -40,17 +40,20 @@ class _GpuTime:
 
     def verdict(self) -> Verdict | None:
         wasted = (self.held - self.used) / 3600
-        if not self.is_low(wasted):
+        latest = self.policy.past.latest
+        is_mended = latest and gpu_count(latest) <= math.ceil(self.most_busy) < self.most_gpus
+        if is_mended or not self.is_low(wasted):
             return None
         if not self.used:
             return Verdict(
-                f"{count_text(self.jobs, 'job')} held GPUs for {amount_text(wasted)} GPU hours,"
-                " and no use was ever seen.",
+                f"{count_text(self.blamed.jobs, 'job')} held GPUs for {amount_text(wasted)}"
+                " GPU hours, and no use was ever seen.",
                 "Check that the program finds the GPUs. Where it needs none, ask for none.",
                 causes=("gpus",),
+                blamed=self.blamed,
             )
         return self.advised(
-            f"{count_text(self.jobs, 'job')} kept the GPUs {self.used / self.held:.0%} busy,"
+            f"{count_text(self.blamed.jobs, 'job')} kept the GPUs {self.used / self.held:.0%} busy,"
             f" and left {amount_text(wasted)} GPU hours unused."
         )
 
@@ -69,7 +72,7 @@ class _GpuTime:
         else:
             advice = "Check what the GPUs wait for, such as input or too few CPUs."
             advice += f" If the data fit, {gpus} would do." if request else ""
-        return Verdict(figures, advice, request, causes=("gpus",))
+        return Verdict(figures, advice, request, causes=("gpus",), blamed=self.blamed)
 
 
 def _judge(tasks: Sequence[Job], limits: LowGpu, policy: Policy) -> Verdict | None:
@@ -96,4 +99,11 @@ def _judge(tasks: Sequence[Job], limits: LowGpu, policy: Policy) -> Verdict | No
     )
 
 
-RULE = Rule("low_gpu", LowGpu(), running=_judge, finished=_GpuTime)
+RULE = Rule(
+    "low_gpu",
+    LowGpu(),
+    running=_judge,
+    finished=_GpuTime,
+    heading="little use of GPUs",
+    concerns=lambda job: job.gpu_used is not None,
+)

@@ -1,14 +1,19 @@
 """What a waste rule is given, and what it answers."""
 
+from bisect import insort
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from hpc_collectors.records import Job, Node, Request
+from hpc_exporter.analysis.ceilings import Ceilings
+from hpc_exporter.analysis.efficiency import is_gpu_job
 from hpc_exporter.analysis.node_resources import sizes_of_hosts
+from hpc_exporter.analysis.suggestion import PastRuns
 from hpc_exporter.config.waste import Queue, Waste
 
 Thresholds = TypeVar("Thresholds")
+_JOBS_NAMED = 3
 
 
 class Policy(NamedTuple):
@@ -19,6 +24,8 @@ class Policy(NamedTuple):
     memory_per_cpu: Mapping[str, float]  # by queue
     nodes: Mapping[str, Node] = {}  # by name
     scheduler: str = ""
+    ceilings: Ceilings = Ceilings()
+    past: PastRuns = PastRuns()  # for a tally: all the runs that it is given
 
     def memory_share(self, job: Job) -> int | None:
         """The memory that goes with a job's CPUs: by the config, its own nodes, or its queue's."""
@@ -31,11 +38,39 @@ class Policy(NamedTuple):
         # Unrounded, a request for a whole node could pass its share by a fraction of a byte.
         return round(job.cpus * per_cpu) if job.cpus and per_cpu else None
 
+    def excuses_idle_cpus(self, job: Job) -> bool:
+        """A job may hold its CPUs for its GPUs, or to get the memory that goes with them."""
+        if self.waste.exempt_gpu_jobs and is_gpu_job(job):
+            return True
+        share = self.memory_share(job)
+        return share is not None and (job.memory_used or 0) > share / 2
+
     def holds_whole_nodes(self, job: Job) -> bool:
-        if job.whole_nodes:
+        if job.is_exclusive:
             return True
         hosts = sizes_of_hosts(job, self.nodes)
         return bool(hosts) and (job.cpus or 0) >= sum(host.cpus for host in hosts)
+
+
+@dataclass(slots=True)
+class Blamed:
+    """The finished jobs that a verdict is about: how many, and the last few."""
+
+    _ended: int = 0
+    _last: list[tuple[int, str]] = field(default_factory=list)
+
+    def add(self, job: Job) -> None:
+        self._ended += job.state != "requeued"  # it is the same job that runs again
+        insort(self._last, (job.ended or 0, job.id))
+        del self._last[:-_JOBS_NAMED]
+
+    @property
+    def jobs(self) -> int:
+        return max(self._ended, len(self.ids))
+
+    @property
+    def ids(self) -> list[str]:
+        return list(dict.fromkeys(job_id for _, job_id in self._last))
 
 
 class Verdict(NamedTuple):
@@ -46,6 +81,7 @@ class Verdict(NamedTuple):
     request: Request | None = None  # what the advice asks for, of each task
     # What it blames. A verdict that blames the same as an earlier rule's is dropped.
     causes: tuple[str, ...] = ()
+    blamed: Blamed | None = None  # of finished jobs, where it is not about all that it was given
 
 
 class Tally(Protocol):
@@ -66,6 +102,9 @@ class Rule(Generic[Thresholds]):
     running: Callable[[Sequence[Job], Thresholds, Policy], Verdict | None] | None = None
     # Makes the tally for one user's finished jobs of one name.
     finished: Callable[[Thresholds, Policy], Tally] | None = None
+    heading: str = ""  # what a mail calls it, in a few plain words
+    # A quick test, which spares `running` the lone jobs that it would never blame.
+    concerns: Callable[[Job], object] = bool
 
     def thresholds(self, waste: Waste) -> Thresholds | None:
         """None if the config turns the rule off."""

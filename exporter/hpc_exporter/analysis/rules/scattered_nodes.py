@@ -37,7 +37,7 @@ def _nodes_needed(job: Job, policy: Policy) -> int | None:
     """How many like the smallest of its nodes would hold it; None unless that is certain."""
     hosts = sizes_of_hosts(job, policy.nodes)
     memory = max(job.memory or 0, job.memory_used or 0)
-    if not hosts or not job.cpus or not memory or job.whole_nodes or job.shares_gpu:
+    if not hosts or not job.cpus or not memory or job.is_exclusive or job.shares_gpu:
         return None
     needs = (
         (job.cpus, min(host.cpus for host in hosts)),
@@ -49,4 +49,10 @@ def _nodes_needed(job: Job, policy: Policy) -> int | None:
     return max(math.ceil(wanted / per_node) for wanted, per_node in needs if wanted)
 
 
-RULE = Rule("scattered_nodes", ScatteredNodes(), running=_judge)
+RULE = Rule(
+    "scattered_nodes",
+    ScatteredNodes(),
+    running=_judge,
+    heading="spread over too many nodes",
+    concerns=lambda job: len(job.hosts) > 1,
+)

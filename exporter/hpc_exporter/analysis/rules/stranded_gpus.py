@@ -73,7 +73,7 @@ def _blocker(
 ) -> _Blocker | None:
     # How a job on several nodes is divided among them is not known.
     node = policy.nodes.get(job.hosts[0]) if len(job.hosts) == 1 else None
-    if not node or job.whole_nodes or not (idle := sum(gpus.idle for _, gpus in node.gpus)):
+    if not node or job.is_exclusive or not (idle := sum(gpus.idle for _, gpus in node.gpus)):
         return None
     part = gpu_count(job) / node_size(node).gpus
 
@@ -115,4 +115,10 @@ def _request(tasks: Sequence[Job], blockers: Sequence[_Blocker]) -> Request | No
     return Request(cpus=cpus, memory=memory)
 
 
-RULE = Rule("stranded_gpus", StrandedGpus(), running=_judge)
+RULE = Rule(
+    "stranded_gpus",
+    StrandedGpus(),
+    running=_judge,
+    heading="other GPUs left unusable",
+    concerns=lambda job: job.gpus and (job.cpu_used, job.memory_used) != (None, None),
+)

@@ -23,6 +23,7 @@ from hpc_collectors.slurm.scheduler import Slurm
 from hpc_collectors.spans import Span
 from hpc_exporter.config.strict_yaml import ConfigError
 from hpc_exporter.config.values import parse_zone
+from hpc_exporter.render.stream import batches
 from hpc_exporter.reports.cost.document import Cost, Partitions, layout
 from hpc_exporter.reports.cost.jobs import JobsFile
 from hpc_exporter.reports.cost.partitions import PARTITION_FILES, partition_files
@@ -31,7 +32,9 @@ from hpc_exporter.reports.query import DaysQuery, days, end_option, option, star
 from hpc_exporter.reports.report import Report
 from hpc_exporter.view.view import View
 
-Files = Mapping[str, Iterable[str]]  # the lines of each, to be read in this order
+Files = Mapping[str, Iterable[str]]  # the text of each, to be read in this order
+
+_LINES_AT_ONCE = 64
 
 
 def _discard(files: Files) -> None:
@@ -70,7 +73,7 @@ def build(view: View, query: CostQuery) -> Cost:
     )
     runs = RunsWithCells(view, span, query.fmt, query.selection)
     jobs = JobsFile(view.tariff, span, runs.fields, query.selection, runs.nodes())
-    query.take({"jobs.csv": jobs.lines(runs)})
+    query.take({"jobs.csv": map("".join, batches(jobs.lines(runs), _LINES_AT_ONCE))})
     jobs.sum_up(cost)
     cost.jobs.unreadable_rows = runs.unreadable
     cost.partitions = _partitions(view, query, span)

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import re
 from collections.abc import Sequence
 
 from hpc_collectors.azure.prices import Price
@@ -13,7 +12,8 @@ PRICE_COLUMNS = ("sku_name", "region", "spot", "meter", "meterid", "metercat", "
 
 Cells = Sequence[object]
 
-_MAY_BE_FORMULA = re.compile(r",[\s=+@-]")
+# Makes = of all that may begin a formula, and ? of all that needs quotes or is not printable.
+_KINDS = bytes.maketrans(b' +@-"\x7f' + bytes(range(32)), b"====" + b"?" * 34)
 
 
 def line(cells: Cells) -> str:
@@ -29,8 +29,8 @@ def leading_texts(cells: Sequence[str]) -> str:
     Few rows need quotes, and the csv module takes four times as long to find that out.
     """
     text = ",".join((*cells, ""))
-    needs_quotes = text.count(",") > len(cells) or '"' in text
-    if needs_quotes or not text.isprintable() or _MAY_BE_FORMULA.search("," + text):
+    kinds = text.encode("ascii", "replace").translate(_KINDS).decode()
+    if "?" in kinds or ",=" in kinds or kinds[:1] == "=" or kinds.count(",") > len(cells):
         return line((*map(text_cell, cells), "")).rstrip()
     return text
 

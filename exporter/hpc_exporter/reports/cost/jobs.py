@@ -13,6 +13,7 @@ from hpc_exporter.cost.placement import BAD_COMMENT, NO_COMMENT, REASONS, Placem
 from hpc_exporter.cost.survey import Survey
 from hpc_exporter.cost.tariff import Bill, Tariff, Unpriced
 from hpc_exporter.ledger.record import job_of, record_of
+from hpc_exporter.render.stream import read_ahead
 from hpc_exporter.reports.cost.csv_text import PRICE_COLUMNS, leading_texts, line, price_cells
 from hpc_exporter.reports.cost.document import Cost, Counts, LeftOut
 from hpc_exporter.reports.cost.spool import Row, settled_first
@@ -20,14 +21,38 @@ from hpc_exporter.reports.cost.spool import Row, settled_first
 _EXAMPLES = 3
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, kw_only=True)
 class _Sum:
     jobs: int = 0
     cost: float = 0
 
-    def add(self, cost: float) -> None:
-        self.jobs += 1
-        self.cost += cost
+
+@dataclass(slots=True)
+class _Size(_Sum):
+    """Of a size of VM, with the price of its last row, which most often is that of the next."""
+
+    vm: Vm
+    tariff: Tariff
+    price_text: str = ""
+    backdated: bool = False
+    since: float = 0  # that price holds for any run from then until `until`
+    until: float = 0
+
+    def look_up(self, start: int, stop: int) -> None:
+        timeline = self.tariff.rates.known(self.vm)
+        charge = timeline.charge(start, stop)
+        self.price_text = _price_text(self.vm, charge.price, self.tariff.azure.currency)
+        self.backdated, self.since = charge.backdated, 0
+        for step in timeline.steps:
+            if start < step.until:
+                self.until = step.until if stop <= step.until else 0
+                return
+            self.since = step.until
+
+
+@lru_cache(maxsize=1024)
+def _price_text(vm: Vm, price: Price, currency: str) -> str:
+    return line(price_cells(vm, price, currency)).rstrip()
 
 
 class JobsFile:
@@ -44,7 +69,7 @@ class JobsFile:
         self._survey = Survey(tariff.azure, tariff.sizes, nodes)
         self._counts = Counts()
         self._left_out = {reason: LeftOut(reason) for reason in REASONS}
-        self._by_vm: dict[Vm, _Sum] = defaultdict(_Sum)
+        self._by_vm: dict[Vm, _Size] = {}
         self._by_user: dict[str, _Sum] = defaultdict(_Sum)
         self._by_account: dict[str, _Sum] = defaultdict(_Sum)
 
@@ -55,15 +80,10 @@ class JobsFile:
         its neighbours.
         """
         tariff, counts = self._tariff, self._counts
-        timeline_of = cache(tariff.rates.known)
-
-        @lru_cache(maxsize=1024)
-        def price_text(vm: Vm, price: Price) -> str:
-            return line(price_cells(vm, price, tariff.azure.currency)).rstrip()
-
+        by_vm, by_user, by_account = self._by_vm, self._by_user, self._by_account
         yield line((*self._fields, *PRICE_COLUMNS, "cost"))
         surveyed: Tariff | None = None
-        for row in settled_first(self._rows(runs)):
+        for row in read_ahead(settled_first(self._rows(read_ahead(runs)))):
             bill: Bill | Unpriced | None = row.bill
             if bill is None:
                 surveyed = surveyed or self._survey.applied_to(tariff)
@@ -77,17 +97,21 @@ class JobsFile:
                 continue
             whole, backdated = 0.0, False
             for vm, cost in bill.amounts:
-                charge = timeline_of(vm).charge(row.start, row.stop)
-                yield f"{row.cells}{price_text(vm, charge.price)},{cost!r}\r\n"
-                self._by_vm[vm].add(cost)
-                whole, backdated = whole + cost, backdated or charge.backdated
+                size = by_vm.get(vm) or by_vm.setdefault(vm, _Size(vm, tariff))
+                if row.start < size.since or row.stop >= size.until:
+                    size.look_up(row.start, row.stop)
+                yield f"{row.cells}{size.price_text},{cost!r}\r\n"
+                size.jobs += 1
+                size.cost += cost
+                whole, backdated = whole + cost, backdated or size.backdated
             counts.processed += 1
             counts.running += row.is_running
             counts.at_later_price += backdated
             counts.sized_by_partition += bill.from_partition
             counts.sized_by_vcpu_count += bill.cpus_guessed
-            self._by_user[row.user].add(whole)
-            self._by_account[row.account].add(whole)
+            for owner in by_user[row.user], by_account[row.account]:
+                owner.jobs += 1
+                owner.cost += whole
 
     def sum_up(self, cost: Cost) -> None:
         """Fills in the document, after the last line."""
@@ -106,7 +130,7 @@ class JobsFile:
         """Surveys the runs that are not settled, and gives the selected ones that ran on Azure."""
         tariff, span, selection = self._tariff, self._span, self._selection
         elapsed_places = [place for place, name in enumerate(self._fields) if name == "elapsedraw"]
-        covers, is_filtered = tariff.azure.covers, any(selection)
+        covers, is_filtered = cache(tariff.azure.covers), any(selection)
         for job, cells in runs:
             bill = tariff.settled(job, span) if job.bill else None
             placed = self._survey.add(job) if bill is None and job.started is not None else ""

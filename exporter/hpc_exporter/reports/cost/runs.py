@@ -1,10 +1,10 @@
 """The report's runs, each with its first cells in jobs.csv as sacct prints them."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from difflib import get_close_matches
 from functools import cached_property
-from operator import attrgetter
+from operator import itemgetter
 from typing import cast
 
 from msgspec.structs import replace
@@ -17,27 +17,36 @@ from hpc_collectors.slurm.scheduler import Slurm
 from hpc_collectors.spans import Span
 from hpc_exporter.analysis.same_run import with_unfinished
 from hpc_exporter.config.strict_yaml import ConfigError
+from hpc_exporter.render.stream import read_ahead
 from hpc_exporter.view.view import View
 
 Run = tuple[Job, list[str]]
 
 _RUNS_PER_LOOK_UP = 10_000
-_CELLS: dict[str, Callable[[Job], str]] = {
-    "jobid": attrgetter("id"),
-    "jobidraw": attrgetter("raw_id"),
-    "jobname": attrgetter("name"),
-    "user": attrgetter("user"),
-    "account": attrgetter("account"),
-    "qos": attrgetter("qos"),
-    "partition": lambda job: ",".join(job.candidate_queues) or job.queue,
-    "ncpus": lambda job: str(job.cpus or 0),
-    "nnodes": lambda job: str(job.nodes or 0),
-    "submit": lambda job: utc(job.submitted),
-    "start": lambda job: utc((job.ending and job.ending.first_started) or job.started),
-    "end": lambda job: utc(job.ended),
-    "elapsedraw": lambda job: "",  # the report's own
-    "state": lambda job: job.ending.state_word if job.ending else job.state.upper(),
-}
+_KNOWN = """jobid jobidraw jobname user account qos partition ncpus nnodes submit start end state
+    cluster elapsedraw""".split()  # noqa: SIM905
+
+
+def _known_cells(job: Job, cluster: str) -> tuple[str, ...]:
+    """The last is empty: `elapsedraw` is the report's own."""
+    end = job.ending
+    return (
+        job.id,
+        job.raw_id,
+        job.name,
+        job.user,
+        job.account,
+        job.qos,
+        ",".join(job.candidate_queues) if job.candidate_queues else job.queue,
+        f"{job.cpus or 0}",
+        f"{job.nodes or 0}",
+        utc(job.submitted),
+        utc((end and end.first_started) or job.started),
+        utc(job.ended),
+        end.state_word if end else job.state.upper(),
+        cluster,
+        "",
+    )
 
 
 class RunsWithCells:
@@ -86,19 +95,20 @@ class RunsWithCells:
         except (CollectionError, NotApplicable) as error:
             self._view.lacks("failed", f"jobs that have not ended are missing: {error}")
         cluster = self._settings.get("ClusterName", "") if "cluster" in self.fields else ""
-        known = _CELLS | ({"cluster": lambda job: cluster} if cluster else {})
-        getters = [known.get(name, lambda job: "") for name in self.fields]
-        lacking = [name for name in self.fields if name not in known]
+        places = [_KNOWN.index(name) if name in _KNOWN else -1 for name in self.fields]
+        pick = itemgetter(*places) if places[1:] else lambda cells: [cells[places[0]]]
+        lacking = [n for n in self.fields if n not in _KNOWN or (n == "cluster" and not cluster)]
         finished = self._view.runs(Span(first, end), Selection())
+        listed = [job for job, _ in unfinished.values()]
         batch: list[Run] = []
-        for job in with_unfinished(finished, [job for job, _ in unfinished.values()]):
+        for job in read_ahead(with_unfinished(finished, listed)):
             if job.ended is None:
                 yield job, unfinished[job.raw_id, job.submitted][1]
             elif job.started is None:
                 if job.eligible and job.eligible <= job.ended:  # sacct leaves out held jobs
                     yield job, []
             elif job.ended > start or job.started >= start:
-                run = job, [get(job) for get in getters]
+                run = job, [*pick(_known_cells(job, cluster))]
                 if job.ending and not lacking:
                     yield run
                     continue

@@ -5,29 +5,29 @@ Under `drop_labels` it names nobody: queues stand for users, and free text is wi
 
 import heapq
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from hpc_collectors import spans
 from hpc_collectors.records import ACTIVE_STATES, NODE_STATES, WAITING_STATES, Capacity, Job
 from hpc_exporter.analysis.amounts import Amounts, ratio_of
 from hpc_exporter.analysis.efficiency import gpu_count
+from hpc_exporter.analysis.job_sums import counted
 from hpc_exporter.config.azure import MADE_UP_REGION
 from hpc_exporter.reports import waste
 from hpc_exporter.reports.report import Document
+from hpc_exporter.reports.status.health import ClusterHealth
 from hpc_exporter.reports.status.notices import Notices
+from hpc_exporter.reports.status.wasters import TOP, Waster, wasters
 from hpc_exporter.view.snapshot import Snapshot, records
 from hpc_exporter.view.view import View
-
-_TOP = 6
-_GPU_RULES = {"idle_gpu", "low_gpu", "stranded_gpus"}
-_WITHHELD = "(text withheld under drop_labels; see the log)"
 
 
 class Allocation(NamedTuple):
     allocated: int
     on: int
     powered_down: int
+    out: int  # of those that are on, the free ones that take no job
 
 
 class Holder(NamedTuple):
@@ -38,15 +38,6 @@ class Holder(NamedTuple):
     waiting: int
 
 
-class Waster(NamedTuple):
-    """The figures are those of the jobs that break a rule, as `waste` gives them."""
-
-    name: str
-    jobs_by_rule: Counter[str]
-    efficiency: float | None
-    wasted: float | None  # service units, or GPU hours
-
-
 class Spending(NamedTuple):
     per_hour: float | None
     currency: str
@@ -54,15 +45,10 @@ class Spending(NamedTuple):
     unpriced_jobs: float
 
 
-class Collector(NamedTuple):
-    name: str
-    state: str  # ok, failing or off
-    age: float | None  # of its last success
-    remarks: list[str]
-
-
 class Status(Document, kw_only=True):
     scheduler: str
+    has_all_jobs: bool  # else only those that the asker may see
+    links_jobs: bool  # and their users
     owner: str  # what the lists are of: user or queue
     jobs: dict[str, int] | None  # by state; None if they are not listed
     nodes: dict[str, int]
@@ -75,25 +61,27 @@ class Status(Document, kw_only=True):
     wasters: list[Waster]
     gpu_wasters: list[Waster]
     notices: Notices
-    collectors: list[Collector]  # failing ones first, then others with a remark
-    broken: list[str]
+    health: ClusterHealth
     unread_history: int
     gaps: list[str]  # the newest stretches that were read, and yet lack runs
 
 
-def build(view: View) -> Status:
+def build(view: View, links_jobs: bool) -> Status:
     now = view.now
     owner = "queue" if now.config.drop_labels else "user"
     nodes, jobs = records(now.nodes), dict.fromkeys(ACTIVE_STATES, 0)
-    for job in records(now.queue):
-        jobs[job.state] += job.count
+    waiting: Counter[str] = Counter()
+    for (user, _, queue, state), count in counted(records(now.queue)).items():
+        jobs[state] += count
+        waiting[user if owner == "user" else queue] += count if state in WAITING_STATES else 0
     node_states = Counter(node.state for node in nodes)
     running = Amounts.of(now.running, now.cluster.queues)
     findings = waste.build(view, waste.Query(running=True)).every_finding
-    collectors = sorted(_collectors(now), key=lambda c: (c.state != "failing", not c.remarks))
     return Status(
         cluster=view.name,
         scheduler=f"{now.cluster.scheduler} {now.info.version if now.info else ''}",
+        has_all_jobs=view.sees_all,
+        links_jobs=links_jobs,
         owner=owner,
         jobs=jobs if now.queue else None,
         nodes={state: node_states[state] for state in NODE_STATES},
@@ -102,14 +90,13 @@ def build(view: View) -> Status:
         cpu_efficiency=ratio_of(running.cpu),
         gpu_efficiency=ratio_of(running.gpu),
         spending=_spending(now),
-        holders=_holders(records(now.queue), owner),
-        wasters=_wasters(now, findings, owner, of_gpus=False),
-        gpu_wasters=_wasters(now, findings, owner, of_gpus=True),
-        notices=Notices(now),
-        collectors=collectors,
-        broken=[collector.name for collector in collectors if collector.state == "failing"],
+        holders=_holders(now.running, waiting, owner),
+        wasters=wasters(now, findings, owner, of_gpus=False),
+        gpu_wasters=wasters(now, findings, owner, of_gpus=True),
+        notices=Notices(now, view.sees_all),
+        health=ClusterHealth(view),
         unread_history=spans.seconds(records(now.runs)),
-        gaps=[str(gap) for gap in now.runs.gaps[-5:]] if now.runs else [],
+        gaps=[str(gap) for gap in now.runs.gaps[-5:]] if now.runs and view.sees_all else [],
     )
 
 
@@ -117,7 +104,8 @@ def _allocation(parts: Sequence[tuple[str, Capacity]]) -> Allocation:
     """`parts` are nodes' states, each with what that node has."""
     off = sum(sum(part) for state, part in parts if state == "powered_down")
     whole = sum(sum(part) for _, part in parts)
-    return Allocation(sum(part.allocated for _, part in parts), whole - off, off)
+    out = sum(part.unavailable for state, part in parts if state != "powered_down")
+    return Allocation(sum(part.allocated for _, part in parts), whole - off, off, out)
 
 
 def _spending(now: Snapshot) -> Spending | None:
@@ -132,15 +120,11 @@ def _spending(now: Snapshot) -> Spending | None:
     )
 
 
-def _holders(jobs: Sequence[Job], owner: str) -> list[Holder]:
+def _holders(jobs: Sequence[Job], waiting: Counter[str], owner: str) -> list[Holder]:
+    """`waiting` names everyone who has an active job."""
     running: dict[str, list[Job]] = defaultdict(list)
-    waiting: Counter[str] = Counter()
     for job in jobs:
-        own = running[getattr(job, owner)]
-        if job.state == "running":
-            own.append(job)
-        elif job.state in WAITING_STATES:
-            waiting[getattr(job, owner)] += job.count
+        running[getattr(job, owner)].append(job)
 
     def holder(name: str) -> Holder:
         own = running[name]
@@ -148,45 +132,5 @@ def _holders(jobs: Sequence[Job], owner: str) -> list[Holder]:
         gpus = sum(map(gpu_count, own))
         return Holder(name, sum(cpus) if cpus or not own else None, gpus, len(own), waiting[name])
 
-    holders = map(holder, running)
-    return heapq.nsmallest(
-        _TOP, holders, lambda h: (-(h.cpus or 0), -h.running, -h.waiting, h.name)
-    )
-
-
-def _wasters(
-    now: Snapshot, findings: Sequence[waste.ShownFinding], owner: str, of_gpus: bool
-) -> list[Waster]:
-    rules: dict[str, Counter[str]] = defaultdict(Counter)
-    tasks: dict[str, dict[str, Job]] = defaultdict(dict)  # a job may break several rules
-    for shown in findings:
-        if (shown.rule in _GPU_RULES) == of_gpus:
-            rules[getattr(shown, owner)][shown.rule] += 1
-            tasks[getattr(shown, owner)].update((task.run, task) for task in shown.finding.tasks)
-
-    def waster(name: str) -> Waster:
-        sums = Amounts.of(tasks[name].values(), now.cluster.queues)
-        if of_gpus:
-            return Waster(name, rules[name], ratio_of(sums.gpu), sums.idle_gpu_hours)
-        return Waster(name, rules[name], ratio_of(sums.cpu), sums.wasted_service_units)
-
-    return heapq.nsmallest(_TOP, map(waster, rules), lambda w: (-(w.wasted or 0), w.name))
-
-
-def _collectors(now: Snapshot) -> Iterator[Collector]:
-    def free_text(text: str) -> str:
-        """A tool's message may quote any user, account or job."""
-        return _WITHHELD if now.config.drop_labels else text
-
-    for name, health in sorted(now.health.items()):
-        remarks = []
-        if health.last_error:
-            remarks.append("Last error, now over: " * health.up + free_text(health.last_error))
-        if skipped := sum(health.skipped.values()):
-            remarks.append(
-                f"Records skipped: {skipped:,}. First: {free_text(health.first_problem)}"
-            )
-        age = None if health.last_success is None else now.now - health.last_success
-        yield Collector(name, "ok" if health.up else "failing", age, remarks)
-    for name, reason in sorted(now.not_applicable.items()):
-        yield Collector(name, "off", None, [free_text(reason)])
+    holders = map(holder, waiting)
+    return heapq.nsmallest(TOP, holders, lambda h: (-(h.cpus or 0), -h.running, -h.waiting, h.name))

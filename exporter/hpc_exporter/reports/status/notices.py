@@ -1,13 +1,18 @@
 """What is closed, used up or set aside on one cluster. Each list has the most pressing first."""
 
 import math
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from hpc_collectors.node_parts import with_parts_in_trouble
 from hpc_collectors.policies import Limit, QueueState
 from hpc_collectors.records import Node
 from hpc_exporter.analysis.demand import reserved_cpus, wanted_licenses
 from hpc_exporter.analysis.nodes import folded, grouped, in_trouble
+from hpc_exporter.analysis.suspects import Suspect
+from hpc_exporter.cost.figures import COST
+from hpc_exporter.render.text import number_text
 from hpc_exporter.view.anonymity import shown_limits
 from hpc_exporter.view.snapshot import Snapshot, records
 
@@ -31,8 +36,9 @@ class Allowance(NamedTuple):
     spent: float  # 1 is all
 
 
-class ExhaustedLicense(NamedTuple):
+class ScarceLicense(NamedTuple):
     name: str
+    free: int
     seats: int
     wanted: float | None
 
@@ -51,9 +57,13 @@ class Booking(NamedTuple):
 class Notices:
     """Under `drop_labels` it leaves out whatever may name a user or an account."""
 
-    def __init__(self, snapshot: Snapshot) -> None:
+    def __init__(self, snapshot: Snapshot, has_all_jobs: bool) -> None:
+        self._all_jobs = snapshot.queue if has_all_jobs else None
         self._snapshot = snapshot
         self._is_anonymous = bool(snapshot.config.drop_labels)
+
+    def suspects(self) -> tuple[Suspect, ...]:
+        return verdicts.suspects if (verdicts := self._snapshot.suspects) else ()
 
     def outages(self) -> list[Outage]:
         def reason(node: Node) -> str:
@@ -64,7 +74,8 @@ class Notices:
             return node.state, reason(node), None if since is None else since // 3600
 
         outages = []
-        for nodes in grouped(filter(in_trouble, records(self._snapshot.nodes)), likeness):
+        listed = with_parts_in_trouble(records(self._snapshot.nodes))
+        for nodes in grouped(filter(in_trouble, listed), likeness):
             names = folded(node.name for node in nodes)
             if nodes[1:] and len(names) > _RANGES_NAMED:
                 names = f"{nodes[0].name} and {len(nodes) - 1:,} more"
@@ -78,24 +89,29 @@ class Notices:
         return sorted(closed, key=lambda queue: queue.name)
 
     def budgets(self) -> list[Allowance]:
-        return self._nearly_spent(is_budget=True)
+        of_accounts = () if self._is_anonymous else (*self._allocations(), *self._azure_budgets())
+        return _nearly_spent([*self._limits(is_budget=True), *of_accounts])
 
     def limits(self) -> list[Allowance]:
-        return self._nearly_spent(is_budget=False)
+        return _nearly_spent(self._limits(is_budget=False))
 
-    def exhausted_licenses(self) -> list[ExhaustedLicense]:
-        wanted = wanted_licenses(records(self._snapshot.queue))
-        exhausted = (
-            ExhaustedLicense(seats.name, seats.used + seats.reserved, wanted.get(seats.name))
-            for seats in records(self._snapshot.licenses)
-            if not seats.free and (seats.used or seats.reserved or wanted.get(seats.name))
+    def scarce_licenses(self) -> list[ScarceLicense]:
+        wanted = wanted_licenses(records(self._all_jobs))
+        licenses = (
+            ScarceLicense(s.name, s.free, s.used + s.reserved + s.free, wanted.get(s.name))
+            for s in records(self._snapshot.licenses)
         )
-        return sorted(exhausted, key=lambda license: (-(license.wanted or 0), license.name))
+        scarce = (
+            each
+            for each in licenses
+            if (each.seats or each.wanted) and each.seats - each.free >= _NEARLY_SPENT * each.seats
+        )
+        return sorted(scarce, key=lambda each: (each.free, -(each.wanted or 0), each.name))
 
     def bookings(self) -> list[Booking]:
         now = self._snapshot.now
         active = [r for r in records(self._snapshot.reservations) if r.start <= now]
-        cpus = reserved_cpus(active, self._snapshot.queue.records) if self._snapshot.queue else {}
+        cpus = reserved_cpus(active, self._all_jobs.records) if self._all_jobs else {}
         bookings = (
             Booking(
                 # Slurm names a reservation after its first user or account.
@@ -111,20 +127,39 @@ class Notices:
         )
         return sorted(bookings, key=lambda b: (not b.is_maintenance, b.starts_in, b.name))
 
-    def _nearly_spent(self, is_budget: bool) -> list[Allowance]:
-        allowances = (
+    def _limits(self, is_budget: bool) -> Iterator[Allowance]:
+        return (
             Allowance(_holder(limit), f"{limit.name} {limit.resource}", limit.used / limit.value)
             for limit in shown_limits(self._snapshot)
             if limit.is_budget == is_budget
             and limit.value  # a limit of 0 is a ban, and no news
-            and limit.used / limit.value >= _NEARLY_SPENT
             and not (self._is_anonymous and (limit.user or limit.account))
         )
-        return _most_spent_first(allowances)
+
+    def _allocations(self) -> Iterator[Allowance]:
+        for balance in records(self._snapshot.allocations):
+            if balance.used and balance.granted:
+                unit = (
+                    balance.resource.replace("_", " ").replace("cpu", "CPU").replace("gpu", "GPU")
+                )
+                name = f"{number_text(balance.granted)} {unit}"
+                yield Allowance(f"account {balance.account}", name, balance.used / balance.granted)
+
+    def _azure_budgets(self) -> Iterator[Allowance]:
+        azure, costs = self._snapshot.cluster.azure, self._snapshot.this_months_cost
+        if not (azure and costs and costs.month_to_date):
+            return
+        spent: dict[str, float] = defaultdict(float)
+        for labels, cost in costs.month_to_date.items():
+            spent[labels[COST.labels.index("account")]] += cost
+        for account, most in azure.budgets.items():
+            name = f"{most:,.10g} {azure.currency} on Azure this month"
+            yield Allowance(f"account {account}", name, spent[account] / most)
 
 
-def _most_spent_first(allowances: Iterable[Allowance]) -> list[Allowance]:
-    return sorted(allowances, key=lambda allowance: (-allowance.spent, allowance))
+def _nearly_spent(allowances: Iterable[Allowance]) -> list[Allowance]:
+    nearly = (allowance for allowance in allowances if allowance.spent >= _NEARLY_SPENT)
+    return sorted(nearly, key=lambda allowance: (-allowance.spent, allowance))
 
 
 def _holder(limit: Limit) -> str:

@@ -5,7 +5,8 @@ wait belong to the period in which it started. `share` is the part of all servic
 
   hpc-exporter usage                                  last month, by account
   hpc-exporter usage --html usage.html                also as a page to mail or print
-  hpc-exporter usage -s 2026-01-01 --by month,user --account physics --csv
+  hpc-exporter usage --tree --department physics      each account with all below it
+  hpc-exporter usage -s 2026-01-01 --by month,user --department physics --csv
 """
 
 from collections.abc import Iterator
@@ -13,7 +14,10 @@ from collections.abc import Iterator
 from hpc_exporter.reports.report import Report, Row
 from hpc_exporter.reports.usage.document import PLACES, Query, Usage, build
 from hpc_exporter.reports.usage.layout import layout
-from hpc_exporter.reports.usage.sums import Figures
+
+_FIGURES = """jobs cpu_hours gpu_hours service_units cpu_efficiency memory_efficiency gpu_efficiency
+    wait_median_seconds wait_p90_seconds cost currency
+    memory_gib_hours energy_kwh co2_kg""".split()  # noqa: SIM905
 
 
 def _csv_rows(usage: Usage) -> Iterator[Row]:
@@ -27,6 +31,6 @@ REPORT = Report(
     Query,
     build,
     layout,
-    columns=lambda query: (*query.columns, *Figures._fields, "cost", "currency"),
+    columns=lambda query: (*query.columns, *_FIGURES, *["parent"] * query.tree),
     rows=_csv_rows,
 )

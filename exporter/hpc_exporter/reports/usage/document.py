@@ -1,64 +1,80 @@
 """What `usage` is asked, and its answer: one cluster's runs and capacity over a range."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
+from functools import partial
 from typing import Any
 
 from msgspec import Struct, field
 
 from hpc_collectors import spans
+from hpc_collectors.packed import unpacked
+from hpc_collectors.records import Node
 from hpc_collectors.spans import Span
+from hpc_exporter.analysis.account_tree import AccountTree
+from hpc_exporter.config.accounts import ROOT
 from hpc_exporter.config.schema import ClusterConfig
 from hpc_exporter.config.strict_yaml import not_one_of
 from hpc_exporter.ledger.capacity import Resources, Watched
-from hpc_exporter.render.text import count_text
-from hpc_exporter.reports.query import DaysQuery, days, end_option, option, start_option, top_option
+from hpc_exporter.ledger.runs import Hint
+from hpc_exporter.render.text import count_text, percent_text
+from hpc_exporter.reports.departments import DepartmentQuery
+from hpc_exporter.reports.query import days, end_option, option, start_option, top_option
 from hpc_exporter.reports.report import Document
-from hpc_exporter.reports.usage.sums import ratio
-from hpc_exporter.reports.usage.tally import OWNERS, PERIODS, Tally
+from hpc_exporter.reports.usage.columns import COLUMNS
+from hpc_exporter.reports.usage.digested import Summer
+from hpc_exporter.reports.usage.tally import Row, Tally
+from hpc_exporter.reports.usage.tree import tree_rows
+from hpc_exporter.view.snapshot import records
 from hpc_exporter.view.view import Runs, View
 
 PLACES = 6  # of a figure; a second of one CPU still shows
 PAGE_COLUMNS = ("account", "user", "queue")  # by which the page groups
 
-_COLUMNS = (*OWNERS, *PERIODS)
+Arranged = Callable[[Sequence[str], int | None], list[Row]]  # `Tally.rows`, or that as a tree
 
 
 def _columns(text: str) -> list[str]:
     names = text.lower().replace(",", " ").split()
     for name in names or [text]:
-        if name not in _COLUMNS:
-            raise ValueError(not_one_of("column", name, _COLUMNS))
+        if name not in COLUMNS:
+            raise ValueError(not_one_of("column", name, COLUMNS))
     return names
 
 
 @dataclass(frozen=True, kw_only=True)
-class Query(DaysQuery):
+class Query(DepartmentQuery):
     start: date | None = start_option("the 1st of --end's month")
     end: date | None = end_option("last month's last; today with -s")
     by: tuple[str, ...] = option(
         (),
-        f"a row for each {', '.join(_COLUMNS)}; several with commas (default: account)",
+        f"a row for each {', '.join(COLUMNS)}; several with commas (default: account)",
         "COLUMNS",
         _columns,
     )
+    tree: bool = option(False, "show every account with the total of all below it")
     top: int | None = top_option("rows by service units")
     for_page: bool = False  # also sums what the page shows
 
     @property
     def columns(self) -> list[str]:
-        return list(dict.fromkeys(self.by or ["account"]))
+        by = list(dict.fromkeys(self.by or ["account"]))
+        if self.tree and "account" not in by:
+            by.insert(by.index("user") if "user" in by else len(by), "account")
+        return by
 
 
 class Utilisation(Struct):
-    """Parts of all CPU and GPU time there was while the daemon watched; None without GPUs."""
+    """Parts of all CPU and GPU time there was, while that is known; None without GPUs."""
 
     watched_seconds: int
     cpu_allocated: float | None
     cpu_unavailable: float | None
     gpu_allocated: float | None
     gpu_unavailable: float | None
+    mean_cpus: float = field(name="_mean_cpus")
+    mean_gpus: float = field(name="_mean_gpus")
 
 
 class Usage(Document, kw_only=True):
@@ -74,21 +90,31 @@ class Usage(Document, kw_only=True):
     tally: Tally = field(name="_tally")
     gap_spans: list[Span] = field(name="_gap_spans")
     settings: ClusterConfig = field(name="_settings")
+    arranged: Arranged = field(name="_arranged")
+    lacks_runs: bool = field(name="_lacks_runs")
+    nodes: list[Node] = field(name="_nodes")  # today's, if the page needs them
 
 
 def build(view: View, query: Query) -> Usage:
     span, zone, cluster = _span(view, query), query.zone(view), view.now.cluster
     watched, by = view.watched(span), query.columns
     tally = Tally(
-        view.tariff,
+        view,
         span,
         zone,
         columns=(*by, *PAGE_COLUMNS) if query.for_page else by,
         watched=spans.joined(each.span for each in watched),
-        per_day=query.for_page,
+        for_page=query.for_page,
     )
-    runs = view.runs(span, query.selection, running=True)
+    who = query.selected(view)
+    summer = Summer(tally, unpacked(records(view.now.queue)))
+    # On Azure each run has its own price.
+    runs = view.runs(span, who, running=True, hint=Hint(summer=None if cluster.azure else summer))
     tally.add_all(runs)
+    summer.finish()
+    tally.price_sums()
+    arranged = partial(tree_rows, tally, who.accounts) if query.tree else tally.rows
+    rows = list(_rows(arranged, query, tally))
     if tally.unsized:
         jobs = count_text(tally.unsized, "job")
         view.lacks("unreadable", f"the hours leave out {jobs} without a known size or run time")
@@ -101,6 +127,16 @@ def build(view: View, query: Query) -> Usage:
         cause = "the config has neither `price_per_service_unit` nor `azure`"
         view.lacks("unpriced", f"there is no cost: {cause}")
     view.lacks_gpu_use(tally.without_gpu_use)
+    if (sums := tally.total.sums).with_energy and sums.cpu_without_energy:
+        part = percent_text(sums.cpu_without_energy / sums.cpu_held)
+        cause = "it was not measured, and their queues have no watts"
+        view.lacks(
+            "unmeasured", f"the energy of jobs with {part} of the CPU hours is unknown: {cause}"
+        )
+    # Read only now, since no figure is too low for want of the tree.
+    query.note_accounts_below(view)
+    if query.for_page:
+        tally.accounts()
 
     def moment(seconds: int) -> str:
         return datetime.fromtimestamp(seconds, zone).isoformat()
@@ -110,7 +146,7 @@ def build(view: View, query: Query) -> Usage:
         start=moment(span.start),
         end=moment(span.end),
         by=by,
-        rows=list(_rows(tally, query)),
+        rows=rows,
         total=None if tally.is_empty and problems else _rounded(total),
         utilisation=_utilisation(view, query, tally, watched, runs),
         gaps=[
@@ -120,6 +156,9 @@ def build(view: View, query: Query) -> Usage:
         tally=tally,
         gap_spans=[Span(gap.start, gap.end) for gap in runs.gaps],
         settings=cluster,
+        arranged=arranged,
+        nodes=records(view.now.nodes) if query.for_page and not query.in_words else [],
+        lacks_runs=_may_lack_runs(view, query, runs, span.start),
     )
 
 
@@ -132,20 +171,27 @@ def _span(view: View, query: Query) -> Span:
     return days(first, last, now, zone)
 
 
-def _rows(tally: Tally, query: Query) -> Iterator[dict[str, Any]]:
+def _rows(arranged: Arranged, query: Query, tally: Tally) -> Iterator[dict[str, Any]]:
     by = query.columns
-    rows = tally.rows((*by, "currency"))
+    rows = arranged((*by, "currency"), None)
     if query.top:  # the same groups as in the table, each with all its currencies
-        largest = {row.names for row in tally.rows(by, query.top)}
+        largest = {row.names for row in arranged(by, query.top)}
         rows = [row for row in rows if row.names[:-1] in largest]
     for row in rows:
         *names, currency = row.names
         cost = row.sums.costs.get(currency)
+        cells: dict[str, Any] = dict(zip(by, names, strict=True))
+        if query.tree:
+            cells["parent"] = _parent(tally.accounts(), cells["account"])
         yield _rounded(
-            dict(zip(by, names, strict=True))
+            cells
             | row.figures._asdict()
             | {"share": row.share, "cost": cost, "currency": None if cost is None else currency}
         )
+
+
+def _parent(tree: AccountTree, account: str) -> str | None:
+    return None if account == ROOT else (ROOT, *tree.path(account))[-2]
 
 
 def _utilisation(
@@ -154,21 +200,30 @@ def _utilisation(
     if not watched:
         view.lacks("unwatched", "there is no utilisation: no ledger has the cluster's size then")
         return None
-    # A run that ended before the daemon began to watch held nothing in the watched time.
-    is_hidden = any(missing.kind == "hidden" for missing in view.missing(query.selection))
-    if not view.now.queue or is_hidden or any(g.end > watched[0].span.start for g in runs.gaps):
+    if _may_lack_runs(view, query, runs, watched[0].span.start):
         view.lacks("unwatched", "there is no utilisation, since jobs of that time may be missing")
         return None
     offered = Resources(*map(sum, zip(*(each.seconds for each in watched), strict=True)))
-    places = [place for place, stretch in enumerate(tally.stretches) if stretch.is_watched]
-    parts = (
-        ratio(sum(tally.cpu_held[place] for place in places), offered.cpus),
-        ratio(offered.unavailable_cpus, offered.cpus),
-        ratio(sum(tally.gpu_held[place] for place in places), offered.gpus),
-        ratio(offered.unavailable_gpus, offered.gpus),
+    held, seconds = tally.while_watched, spans.seconds(each.span for each in watched)
+
+    def part(amount: float, whole: int) -> float | None:
+        return round(amount / whole, PLACES) if whole else None
+
+    return Utilisation(
+        watched_seconds=seconds,
+        cpu_allocated=part(held.cpu_held, offered.cpus),
+        cpu_unavailable=part(offered.unavailable_cpus, offered.cpus),
+        gpu_allocated=part(held.gpu_held, offered.gpus),
+        gpu_unavailable=part(offered.unavailable_gpus, offered.gpus),
+        mean_cpus=offered.cpus / seconds,
+        mean_gpus=offered.gpus / seconds,
     )
-    seconds = spans.seconds(each.span for each in watched)
-    return Utilisation(seconds, *(part and round(part, PLACES) for part in parts))
+
+
+def _may_lack_runs(view: View, query: Query, runs: Runs, since: int) -> bool:
+    """A run that ended before `since` held nothing after it."""
+    is_hidden = any(m.kind in ("hidden", "not_yours") for m in view.missing(query.selection))
+    return not view.now.queue or is_hidden or any(gap.end > since for gap in runs.gaps)
 
 
 def _rounded(record: dict[str, Any]) -> dict[str, Any]:

@@ -22,29 +22,38 @@ def layout(usage: Usage, query: Query) -> Iterator[Block]:
     if usage.tally.is_empty:
         yield from (title, "No jobs ran." if usage.total else "No jobs could be found.", "")
     else:
-        yield from _tables(usage, title, query.top)
+        yield from _tables(usage, title, query)
     notes = [query.in_words, wording.utilisation(usage, query)]
     notes += (wording.cost_basis(usage, name) for name in sorted(usage.tally.total.sums.costs))
+    notes.append(wording.energy(usage))
     if any(notes):
         yield from map(Paragraph, filter(None, notes))
         yield ""
 
 
-def _tables(usage: Usage, title: str, top: int | None) -> Iterator[Table]:
+def _tables(usage: Usage, title: str, query: Query) -> Iterator[Table]:
     """One table if that fits; else the figures are spread over several, each with the names."""
-    by, rows = usage.by, usage.tally.rows(usage.by, top)
+    by, top, rows = usage.by, query.top, usage.arranged(usage.by, query.top)
     whole = ("total" if top is None or len(rows) < top else "all", *[""] * (len(by) - 1))
+
+    def name(row: Row, place: int) -> str:
+        if query.tree and by[place] == "user":  # an account's own row has none
+            return printable(row.names[place])
+        indent = "  " * len(row.above) * (by[place] == "account")
+        return indent + (printable(row.names[place]) or wording.NO_NAME)
+
     names = [
-        [column, *(printable(row.names[place]) or wording.NO_NAME for row in rows), whole[place]]
+        [column, *(name(row, place) for row in rows), whole[place]]
         for place, column in enumerate(by)
     ]
     rows.append(usage.tally.total)
-    use, quality = _known(_use(rows)), _known(_quality(rows))
-    parts = [(title, columns) for columns in split_to_fit(names, use + quality)]
+    use, energy, quality = _known(_use(rows)), _known(_energy(rows)), _known(_quality(rows))
+    parts = [(title, columns) for columns in split_to_fit(names, use + energy + quality)]
     if parts[1:]:
         parts = [
             ("Use, continued" if n else title, p) for n, p in enumerate(split_to_fit(names, use))
         ]
+        parts += [("Energy", part) for part in split_to_fit(names, energy)]
         parts += [("Efficiency and waits", part) for part in split_to_fit(names, quality)]
     for heading, columns in parts:
         header, *lines = zip(*columns, strict=True)
@@ -58,9 +67,18 @@ def _use(rows: list[Row]) -> list[Column]:
         ["jobs", *(f"{row.figures.jobs:,}" for row in rows)],
         ["CPU h", *(figure_text(row.figures.cpu_hours) for row in rows)],
         *([gpu_hours] if total.gpu_held else []),
+        ["mem GiB h", *(figure_text(row.figures.memory_gib_hours) for row in rows)],
         ["units", *(figure_text(row.figures.service_units) for row in rows)],
         ["share", *(percent_text(row.share) for row in rows)],
         *([c, *(money_text(row.sums.costs.get(c)) for row in rows)] for c in sorted(total.costs)),
+    ]
+
+
+def _energy(rows: list[Row]) -> list[Column]:
+    return [
+        ["kWh", *(figure_text(row.figures.energy_kwh) for row in rows)],
+        ["measured", *(percent_text(row.figures.energy_measured) for row in rows)],
+        ["kg CO2", *(figure_text(row.figures.co2_kg) for row in rows)],
     ]
 
 

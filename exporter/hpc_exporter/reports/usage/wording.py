@@ -15,7 +15,9 @@ def days(tally: Tally) -> str:
     first, last, after = (datetime.fromtimestamp(t, zone) for t in (start, end - 1, end))
     if last.date() == after.date():
         return f"{first:%F} to {after:%F %H:%M} ({zone})"
-    return f"{first:%F} to {max(first, last):%F} ({zone})"
+    if last.date() <= first.date():
+        return f"{first:%F} ({zone})"
+    return f"{first:%F} to {last:%F} ({zone})"
 
 
 def month(tally: Tally) -> str:
@@ -32,16 +34,38 @@ def utilisation(usage: Usage, query: Query) -> str:
         return ""
     start, end = usage.tally.span
     has_gpus = seen.gpu_allocated is not None
-    text = "These jobs" if any(query.selection) else "Jobs"
+    text = "These jobs" if query.in_words else "Jobs"
     text += f" held {percent_text(seen.cpu_allocated)} of the cluster's CPUs"
     text += f" and {percent_text(seen.gpu_allocated)} of its GPUs" * has_gpus
     if wait_text(seen.watched_seconds) != wait_text(end - start):
-        text += f", in the {wait_text(seen.watched_seconds)} of this range that the daemon watched"
+        text += f", in the {wait_text(seen.watched_seconds)} of this range for which that is known"
     if seen.cpu_unavailable or seen.gpu_unavailable:
         text += f"; {percent_text(seen.cpu_unavailable)} of the CPUs"
         text += f" and {percent_text(seen.gpu_unavailable)} of the GPUs" * has_gpus
         text += " were unavailable"
     return f"{text}."
+
+
+def energy(usage: Usage) -> str:
+    """Where the energy comes from; empty if it is unknown."""
+    sums, settings = usage.tally.total.sums, usage.settings.energy
+    if not sums.joules:
+        return ""
+    text = "The energy is measured"
+    if not sums.measured_joules:
+        text = "The energy is estimated from the queues' watts"
+    elif sums.estimated_joules:
+        measured = percent_text(min(0.99, sums.measured_joules / sums.joules))
+        text = (
+            f"Of the energy, {measured} is measured; the rest is estimated from the queues' watts"
+        )
+    text += f", and multiplied by a PUE of {settings.pue:g}." if settings.pue != 1 else "."
+    if sums.cpu_without_energy:
+        part = percent_text(sums.cpu_without_energy / sums.cpu_held)
+        text += f" It leaves out jobs with {part} of the CPU hours, whose energy is unknown."
+    if settings.grams_co2_per_kwh is not None:
+        text += f" A kWh causes {settings.grams_co2_per_kwh:g} g of CO2."
+    return text
 
 
 def cost_basis(usage: Usage, currency: str) -> str:

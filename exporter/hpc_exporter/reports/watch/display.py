@@ -1,7 +1,7 @@
 """What `watch` says of each poll: in words, as a line, or as a JSON object."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from hpc_collectors.policies import Explanation
@@ -9,7 +9,7 @@ from hpc_collectors.records import WAITING_STATES
 from hpc_exporter.analysis.amounts import ratio_of
 from hpc_exporter.analysis.efficiency import gpu_count, time_use
 from hpc_exporter.analysis.progress import Progress
-from hpc_exporter.analysis.sizing import in_words
+from hpc_exporter.analysis.sizing import HowToAsk, in_words
 from hpc_exporter.analysis.suggestion import Suggestion
 from hpc_exporter.render.data import json_line
 from hpc_exporter.render.text import age_text, count_text, duration_text, printable, size_text
@@ -33,8 +33,9 @@ class Poll(NamedTuple):
     explanation: Explanation | None = None  # while it waits
     explanation_is_new: bool = False
     suggestion: Suggestion | None = None  # once it has ended
-    options: str | None = None  # the suggestion, in the scheduler's own options
+    how: HowToAsk = HowToAsk()  # the suggestion, in the scheduler's own terms
     missing: Sequence[Missing] = ()
+    causes: Sequence[str] = ()  # once it has ended, as `why` gives them
 
     @property
     def ended(self) -> bool:
@@ -85,6 +86,7 @@ def as_json(poll: Poll) -> str:
             "queue": now.job.queue,
             "state": "ended" if poll.forgotten else now.state,
             "tasks": now.states,
+            "earlier_runs": now.earlier_runs,
             "reason": _reason(now) if now.state in WAITING_STATES else None,
             "cpu_efficiency": ratio_of(now.cpu),
             "memory_efficiency": ratio_of(now.memory),
@@ -98,19 +100,21 @@ def as_json(poll: Poll) -> str:
             "gpu_busy_ratio": ratio_of(now.gpu_now),
             "gpu_memory_used_bytes": now.gpu_memory_used,
             "explanation": poll.explanation,
-            "suggestion": _request_keys(poll.suggestion, poll.options) if poll.suggestion else None,
+            "causes": poll.causes,
+            "suggestion": _request_keys(poll.suggestion, poll.how) if poll.suggestion else None,
         }
     return json_line(fields)
 
 
-def _request_keys(suggestion: Suggestion, options: str | None) -> dict[str, object]:
+def _request_keys(suggestion: Suggestion, how: HowToAsk) -> dict[str, object]:
     request = suggestion.request
     return {
         "cpus": request.cpus,
         "nodes": request.nodes,
         "memory_bytes": request.memory,
         "time_limit_seconds": request.time_limit,
-        "options": options,
+        "options": how.options,
+        "edit": how.edit,
     }
 
 
@@ -136,8 +140,12 @@ def state_of(poll: Poll) -> str:
     elif state in WAITING_STATES:
         state = f"{state}, because: {printable(_reason(now))}"
     if now.tasks > 1:
-        state += f" ({', '.join(f'{n:,} {s}' for s, n in sorted(now.states.items()))})"
+        state += f" ({_counts(now.states)})"
     return state
+
+
+def _counts(states: Mapping[str, int]) -> str:
+    return ", ".join(f"{count:,} {state}" for state, count in sorted(states.items()))
 
 
 def _reason(now: Progress) -> str:
@@ -198,6 +206,8 @@ def notes_of(poll: Poll) -> Iterator[str]:
             if not poll.ended
             else "Its mean GPU use is unknown."
         )
+    if now.earlier_runs:
+        yield f"Earlier runs: {_counts(now.earlier_runs)}."
     if poll.forgotten:
         yield f"These figures are from {age_text(poll.age)} ago."
     if poll.ended and now.service_units is not None:
@@ -205,10 +215,14 @@ def notes_of(poll: Poll) -> Iterator[str]:
         unused = "" if wasted is None else f", of which {wasted:,.2f} wasted"
         bound = "at most " if poll.runaway else ""
         yield f"Service units: {bound}{now.service_units:,.2f}{unused}."
+    yield from poll.causes
     if poll.suggestion:
-        yield f"Next time, ask for {in_words(poll.suggestion.request)}."
-        if poll.options:
-            yield f"Submit with: {poll.options}"
+        if any(request := poll.suggestion.request):
+            yield from (f"Next time, ask for {in_words(request)}.", *poll.suggestion.limits)
+        else:
+            yield from poll.suggestion.in_words
+        if poll.how.sentence:
+            yield poll.how.sentence
 
 
 def outage_of(poll: Poll) -> str:
