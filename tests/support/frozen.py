@@ -1,6 +1,6 @@
 """Runs commands one after another in a process whose clock stands still.
 
-The process is a fresh one, since the program binds `time.time` as it is imported, and `main` sets
+The process is a fresh one, since 0.2.0 binds `time.time` as it is imported, and `main` sets
 signal handlers. With another release first on PYTHONPATH, the commands are that release's.
 """
 

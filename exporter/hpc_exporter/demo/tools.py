@@ -13,10 +13,10 @@ from hpc_exporter.demo.world import World
 class SimulatedTools(Tools):
     seat_cpus = 16
 
-    def __init__(self, name: str, world: World, clock: Callable[[], float] = time.time) -> None:
+    def __init__(self, name: str, world: World, clock: Callable[[], float] | None = None) -> None:
         self.name = name
         self.world = world
-        self._clock = clock
+        self._clock = clock or time.time
 
     @abstractmethod
     def answer(self, command: Command, now: int) -> Iterable[str]:
