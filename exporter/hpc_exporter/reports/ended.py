@@ -12,7 +12,12 @@ from hpc_exporter.analysis.job_efficiency import JobEfficiency
 from hpc_exporter.analysis.post_mortem import clues
 from hpc_exporter.analysis.post_mortem.cause import Cause
 from hpc_exporter.analysis.post_mortem.clues import Clue, hosts_text
-from hpc_exporter.analysis.post_mortem.tasks import Alike, by_ending, command_to_run_again, task_ids
+from hpc_exporter.analysis.post_mortem.tasks import (
+    EndedAlike,
+    by_ending,
+    command_to_run_again,
+    task_ids,
+)
 from hpc_exporter.analysis.post_mortem.words import SUBMIT_AGAIN, Fault
 from hpc_exporter.analysis.sizing import how_to_ask
 from hpc_exporter.render.text import count_text, duration_text
@@ -71,7 +76,7 @@ def ended_lines(ended: Ended, *, is_alone: bool) -> Iterator[str]:
         yield from ("", _VERDICTS[ended.fault])
 
 
-def _ended(view: View, group: Alike, runs: Sequence[Job], looks_beyond: bool) -> Ended:
+def _ended(view: View, group: EndedAlike, runs: Sequence[Job], looks_beyond: bool) -> Ended:
     run, reason = group.example, reason_of(group.example)
     cause = surroundings.cause(view, run)
     found = list(_clues(view, run, cause)) if looks_beyond else []
@@ -134,7 +139,7 @@ def _next_request(view: View, run: Job, runs: Sequence[Job]) -> list[str]:
     return ["Ask for more time." if needs_more_time(run) else "Ask for more memory."]
 
 
-def _where_and_when(run: Job, group: Alike) -> str:
+def _where_and_when(run: Job, group: EndedAlike) -> str:
     subject = f"Task {run.id}" if group.runs[1:] else "It"
     where = f" on {hosts_text(run.hosts)}" if run.hosts else ""
     if _is_undated(run):
@@ -148,7 +153,7 @@ def _is_undated(run: Job) -> bool:
     return run.started is None and bool(run.ending and (run.ending.failure_code or 0) > 0)
 
 
-def _errors(run: Job, group: Alike, path: str) -> str:
+def _errors(run: Job, group: EndedAlike, path: str) -> str:
     if path:
         return f"{f'The errors of {run.id}' if group.runs[1:] else 'Its errors'} went to: {path}"
     return "" if run.interactive else "The scheduler's record does not say where its errors went."

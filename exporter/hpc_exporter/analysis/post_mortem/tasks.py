@@ -15,7 +15,7 @@ _RANGE = re.compile(r"(\d{1,9})(?:-(\d{1,9})(?::([1-9]\d{0,8}))?)?", re.ASCII)
 _MOST_RUNS = 20  # of one job; scrontab starts thousands under one id
 
 
-class Alike(NamedTuple):
+class EndedAlike(NamedTuple):
     """One run of a job, or those of an array's tasks that ended in the same way."""
 
     runs: list[Job]
@@ -37,20 +37,20 @@ class Alike(NamedTuple):
         return self.is_final and reason_of(self.runs[0]) in (*LOSSES, "step_failed", "unknown")
 
 
-def by_ending(runs: Sequence[Job]) -> list[Alike]:
+def by_ending(runs: Sequence[Job]) -> list[EndedAlike]:
     """A job's runs in their order; an array's failures first, the most common at the top."""
     final = set(map(id, latest_runs(runs)))
     ended = [run for run in runs if run.ended is not None]
     if len({run.id for run in runs}) == 1:
         each = (
-            Alike([run], id(run) in final, number if runs[1:] else None)
+            EndedAlike([run], id(run) in final, number if runs[1:] else None)
             for number, run in enumerate(ended, 1)
         )
         return list(each)[-_MOST_RUNS:]
-    groups: dict[object, Alike] = {}
+    groups: dict[object, EndedAlike] = {}
     for run in ended:
         is_final = id(run) in final
-        groups.setdefault((is_final, kind_of(run)), Alike([], is_final)).runs.append(run)
+        groups.setdefault((is_final, kind_of(run)), EndedAlike([], is_final)).runs.append(run)
     return sorted(groups.values(), key=lambda g: (not g.must_run_again, not g.is_final, -g.tasks))
 
 
