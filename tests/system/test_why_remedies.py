@@ -136,7 +136,8 @@ def test_a_command_reaches_only_the_tasks_that_wait(lab, alice):
     lab.wait_for(f"{array}_1", "COMPLETED")
     lab.wait_for(f"{array}_3", "RUNNING")
     lab.run("scontrol", "update", f"job={array}_[2,4-5]", "TimeLimit=300")
-    alice.follows(array, "It is held")
+    as_squeue_prints_it = lab.run("squeue", "-h", "-t", "PD", "-j", array, "-o", "%i").split()
+    alice.follows(next(each for each in as_squeue_prints_it if "[" in each), "It is held")
     eventually(lambda: not reasons(lab, array), pause=0.3)
     limits = dict(lab.rows("squeue", "-hr", "-j", array, "-o", "%K|%l"))
     assert limits.pop("3") == "1:40:00"

@@ -1,5 +1,6 @@
 """What a report is asked. A query is a dataclass, and each `option` in it becomes a flag."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, fields
@@ -16,6 +17,8 @@ from hpc_exporter.view.view import View
 WEEK = 7 * 86400
 USERS_IN_A_TABLE = 20  # unless --top says otherwise
 _FURTHEST_BACK_DAYS = 5 * 366  # a slip in the year must not become thousands of calls
+# As 17_[1,3-9%4], which squeue cuts off at its column's end, or as Grid Engine's 17.3-9:2.
+_WAITING_TASKS = re.compile(r"(\d+)(?:_\[[\d,:%-]*]?|\.\d+[,-][\d,:-]*)", re.ASCII)
 
 
 class Option(NamedTuple):
@@ -93,10 +96,16 @@ class Query:
         return Selection()
 
 
+def parse_job_id(text: str) -> str:
+    """A listing's id for some tasks of an array stands for the array."""
+    tasks = _WAITING_TASKS.fullmatch(text := text.strip())
+    return tasks[1] if tasks else text
+
+
 @dataclass(frozen=True, kw_only=True)
 class OneJobQuery(Query):
     job_id: str = option(
-        "", "a job, a whole array, or one task", "JOBID", str.strip, is_positional=True
+        "", "a job, a whole array, or one task", "JOBID", parse_job_id, is_positional=True
     )
 
 

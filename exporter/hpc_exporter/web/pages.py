@@ -9,6 +9,7 @@ from hpc_exporter.render.blocks import Html
 from hpc_exporter.render.html import render
 from hpc_exporter.render.links import job_link
 from hpc_exporter.render.paging import Paging
+from hpc_exporter.reports.query import parse_job_id
 from hpc_exporter.view.clusters import answering_for
 from hpc_exporter.view.snapshot import records
 from hpc_exporter.view.view import View
@@ -74,7 +75,7 @@ def job(request: Request, cluster: str, job_id: str) -> Reply:
 def find(request: Request) -> Reply:
     """Leads to the job with that id, on whichever cluster has one."""
     _only(request, "id")
-    if not (job_id := (request.one("id") or "").strip()):
+    if not (job_id := parse_job_id(request.one("id") or "")):
         raise Refusal(HTTPStatus.BAD_REQUEST, "id: is required")
     if not (found := answering_for([v for v in request.views() if _has(v, job_id)], job_id)):
         raise Refusal(HTTPStatus.NOT_FOUND, f"the daemon knows no job {job_id}")

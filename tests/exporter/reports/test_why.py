@@ -4,24 +4,27 @@ import json
 import time
 
 import pytest
+from msgspec.structs import replace
 
 from hpc_collectors.errors import TimedOut
 from hpc_collectors.records import WAITING_STATES, Job
 from hpc_collectors.registry import SCHEDULERS
 from hpc_collectors.slurm.scheduler import Slurm
 from hpc_exporter.demo import site
-from hpc_exporter.demo.slurm import SimulatedSlurm
 from tests.support import nqstat
 from tests.support.jobs import scheduler_with
 
-ANSWER = SimulatedSlurm.answer
 ENDS_WITH_AN_ARRAY = 1_798_706_820  # a moment at which the demo's last waiting job is one
+
+
+def listed_jobs(cluster):
+    (chosen,) = (each for each in site.CLUSTERS if each.name == cluster)
+    return SCHEDULERS[chosen.scheduler](site.tool_maker(400)(chosen, 30)).queue().records
 
 
 def waiting_jobs(cluster):
     """One for each reason."""
-    (chosen,) = (each for each in site.CLUSTERS if each.name == cluster)
-    jobs = SCHEDULERS[chosen.scheduler](site.tool_maker(400)(chosen, 30)).queue().records
+    jobs = listed_jobs(cluster)
     return {job.reason: job for job in jobs if job.state in WAITING_STATES and job.count == 1}
 
 
@@ -34,10 +37,7 @@ def why(tmp_path, capsys):
 
 @pytest.fixture
 def ask(why, monkeypatch):
-    now = time.time()
-    for simulator in site.SIMULATORS.values():  # so that no job starts between two questions
-        answer = simulator.answer
-        monkeypatch.setattr(simulator, "answer", lambda s, c, _, a=answer: a(s, c, int(now)))
+    monkeypatch.setattr(time, "time", lambda: ENDS_WITH_AN_ARRAY)
 
     def run(cluster, job, *options):
         code, out, err = why(job.id, "--cluster", cluster, *options)
@@ -72,6 +72,15 @@ def test_the_demo_has_a_job_for_each_kind_of_answer(ask):
         assert words in " ".join(ask("demo-slurm", jobs[reason]).split())
 
 
+@pytest.mark.parametrize("cluster", ["demo-slurm", "demo-gridengine"])
+def test_the_listed_id_of_waiting_tasks_stands_for_their_array(ask, cluster):
+    tasks = next(job for job in listed_jobs(cluster) if job.count > 1)
+    whole = ask(cluster, replace(tasks, id=tasks.array_id), "--json")
+    assert json.loads(whole)["waiting"]
+    assert ask(cluster, tasks, "--json") == whole
+    assert ask(cluster, replace(tasks, id=tasks.id[:-1]), "--json") == whole
+
+
 def test_a_failing_second_question_leaves_the_schedulers_words(ask, monkeypatch):
     def fail(*_):
         raise TimedOut("squeue: no answer")
@@ -91,10 +100,9 @@ def test_a_job_that_has_no_queue_yet(tmp_path, capsys, monkeypatch):
     )
 
 
-@pytest.mark.parametrize("moment", [None, ENDS_WITH_AN_ARRAY])
-def test_the_demo_names_a_job_to_try(ask, why, moment, monkeypatch):
-    if moment:
-        monkeypatch.setattr(SimulatedSlurm, "answer", lambda s, c, _: ANSWER(s, c, moment))
+@pytest.mark.parametrize("moment", [ENDS_WITH_AN_ARRAY, ENDS_WITH_AN_ARRAY + 3600])
+def test_the_demo_names_a_job_to_try(why, moment, monkeypatch):
+    monkeypatch.setattr(time, "time", lambda: moment)
     code, _, err = why("1234")
     assert code == 1 and "the demo has no job 1234; try: why " in err
     code, out, _ = why(*err.partition("try: why ")[2].split(), "--json")

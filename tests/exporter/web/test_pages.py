@@ -190,6 +190,7 @@ def test_what_a_terminal_wraps_is_one_paragraph_and_a_command_stands_apart(get):
 
 def test_a_job_is_found_on_any_cluster(get):
     assert get("/jobs/?id=+10002").headers["Location"] == "../jobs/alpha/10002"
+    assert get("/jobs/?id=10002_[1-9%252]").headers["Location"] == "../jobs/alpha/10002"
     assert list(get("/jobs/?id=10001").links.values()) == ["/jobs/alpha/10001", "/jobs/beta/10001"]
     theirs, nobodys = (get(f"/jobs/?id={number}", ANN) for number in (20001, 90001))
     assert (theirs.status, theirs.text.replace("20001", "90001")) == (404, nobodys.text)
