@@ -24,6 +24,7 @@ EACH = "PBS_GENERIC"  # for whoever has no limit of their own
 WAITING, RUNNING, PAUSED = "QHWT", "R", "SUE"  # the phases of a job, as its state letters
 
 _ENTRY = re.compile(r"\[ *([ougp]) *: *\"?([^\]=\"]+?)\"? *= *([^\] ]+) *\]")
+_HOLDER_FIELDS = {USER: "user", GROUP: "group", PROJECT: "project"}
 _ACTIVE = (WAITING, RUNNING, PAUSED)
 _COUNTED = {  # the phases that each limit counts; with `_res`, it is one on a resource
     "max_run": (RUNNING,),
@@ -87,7 +88,7 @@ class Claim(NamedTuple):
         )
 
     def holder(self, scope: Scope) -> str:
-        return {USER: self.user, GROUP: self.group, PROJECT: self.project}.get(scope.entity, "")
+        return "" if scope.entity == OVERALL else getattr(self, _HOLDER_FIELDS[scope.entity])
 
     def amount(self, scope: Scope) -> float:
         if scope.queue and scope.queue != self.queue:
@@ -153,8 +154,8 @@ def use_by_holder(scope: Scope, claims: Iterable[Claim]) -> dict[str, float]:
     used: dict[str, float] = defaultdict(float)
     for claim in claims:
         amount = claim.phase in scope.phases and claim.amount(scope)
-        if amount and (claim.holder(scope) or scope.entity == OVERALL):
-            used[claim.holder(scope)] += amount
+        if amount and ((holder := claim.holder(scope)) or scope.entity == OVERALL):
+            used[holder] += amount
     return used
 
 
