@@ -74,6 +74,7 @@ def compare_releases(program):
                 f"{release}: a cycle takes {ours:.2f} s of our CPU and {theirs:.2f} s of the"
                 f" commands'; peak memory {peak_mib(daemon.process.pid):.0f} MiB"
             )
+            print(f"{release}: a scrape takes", spread(scrape_times(daemon.address, 20)))
             daemon.stop()
 
 
