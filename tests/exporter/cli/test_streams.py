@@ -5,13 +5,15 @@ import subprocess
 
 import pytest
 
+DEMO = ("--demo", "--demo.jobs", "10")
+
 
 def run_with(program, redirection, *args):
     argv = ["bash", "-c", f'exec "$@" {redirection}', "-", *program.argv(*args)]
     return subprocess.run(argv, env=program.environment(), capture_output=True, text=True)
 
 
-@pytest.mark.parametrize("args", [["once", "--demo"], ["users", "--demo"], ["--version"]])
+@pytest.mark.parametrize("args", [["once", *DEMO], ["users", *DEMO], ["--version"]])
 def test_a_report_to_a_closed_stdout_is_an_error(program, args):
     done = run_with(program, ">&-", *args)
     assert done.stderr == "hpc-exporter: cannot write the output: stdout is closed\n"
@@ -20,7 +22,7 @@ def test_a_report_to_a_closed_stdout_is_an_error(program, args):
 
 def test_a_command_that_prints_nothing_needs_no_streams(program, tmp_path):
     target = tmp_path / "hpc.prom"
-    done = run_with(program, "<&- >&- 2>&-", "once", "--demo", "-l", "debug", "-o", target)
+    done = run_with(program, "<&- >&- 2>&-", "once", *DEMO, "-l", "debug", "-o", target)
     assert done.returncode == 0
     assert target.read_text().startswith("# HELP")
 
