@@ -3,6 +3,7 @@
 import gc
 import json
 import secrets
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -12,6 +13,7 @@ from contextlib import contextmanager
 from importlib.util import find_spec
 from itertools import product
 from pathlib import Path
+from statistics import median
 from typing import NamedTuple
 
 from hpc_collectors.tools import Output, Tools
@@ -28,6 +30,7 @@ from tests.support.drift import Drifting
 NOW = 1_801_440_000 + 1800  # just after the first of a month, so that cost has little to backfill
 CLOCK = [NOW]
 SEPARATOR = "~5eed5eed~"
+REPLAYS = 3
 
 
 class Load(NamedTuple):
@@ -151,20 +154,33 @@ def replay(load, folder):
     print(json.dumps([seconds[0], min(seconds[1:]), peak, series, len(body.gzipped)]))
 
 
-def measure(name, release, env):
-    with tempfile.TemporaryDirectory() as folder:
-        for step in ("record", "replay"):
-            argv = [sys.executable, "-m", "tests.bench.cycle", step, name, folder]
-            printed = subprocess.run(argv, env=env, check=True, stdout=subprocess.PIPE).stdout
+def measure(name, releases, folder):
+    """The releases take turns, since a shared machine's speed changes from minute to minute."""
+
+    def run(release, *args):
+        argv = [sys.executable, "-m", *args]
+        return subprocess.check_output(argv, env=releases[release], text=True)
+
+    for release in releases:
+        (folder / release / "state").mkdir(parents=True)
+        run(release, "tests.bench.cycle", "record", name, folder / release)
+        shutil.copytree(folder / release / "state", folder / release / "first_state")
+    replays = {release: [] for release in releases}
+    for _, release in product(range(REPLAYS), releases):
+        shutil.rmtree(folder / release / "state")
+        shutil.copytree(folder / release / "first_state", folder / release / "state")
+        printed = run(release, "tests.bench.cycle", "replay", name, folder / release)
+        replays[release].append(json.loads(printed))
+    for release, figures in replays.items():
+        first, later, peak, series, size = map(median, zip(*figures, strict=True))
+        each = ", ".join(f"{seconds:.2f}" for _, seconds, *_ in figures)
+        print(
+            f"{name}, {release}: {later:.2f} s of CPU ({each}; the first cycle {first:.2f} s),"
+            f" {peak:.0f} MiB, {series:,} series, {size / 1e6:.1f} MB gzipped",
+            flush=True,
+        )
         if name == "large-site":
-            argv = [sys.executable, "-m", "tests.bench.neighbour", folder, release]
-            subprocess.run(argv, env=env, check=True)
-    first, later, peak, series, size = json.loads(printed)
-    print(
-        f"{name}, {release}: {later:.2f} s of CPU (the first cycle {first:.2f} s),"
-        f" {peak:.0f} MiB, {series:,} series, {size / 1e6:.1f} MB gzipped",
-        flush=True,
-    )
+            print(run(release, "tests.bench.neighbour", folder / release, release), end="")
 
 
 if __name__ == "__main__":
@@ -176,5 +192,6 @@ if __name__ == "__main__":
         globals()[sys.argv[1]](LOADS[sys.argv[2]], Path(sys.argv[3]))
     else:
         with both_releases() as releases:
-            for name, (release, env) in product(sys.argv[1:] or LOADS, releases.items()):
-                measure(name, release, env)
+            for name in sys.argv[1:] or LOADS:
+                with tempfile.TemporaryDirectory() as folder:
+                    measure(name, releases, Path(folder))
