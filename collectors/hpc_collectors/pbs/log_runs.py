@@ -11,6 +11,7 @@ from hpc_collectors.pbs.attributes import Attributes
 from hpc_collectors.pbs.jobs import JobReader, plausible
 from hpc_collectors.pbs.log_day import End, Story, split_index
 from hpc_collectors.records import Ending, Job, untyped_gpus
+from hpc_collectors.task_ranges import TASK_RANGE, tasks_in
 
 _ASSIGNED = re.compile(r" resource_assigned\.(ncpus|mem|ngpus)=(\S+)")
 RERUN = re.compile(r" (?:run|start)_count=(?![01]\b)")
@@ -18,7 +19,7 @@ _REQUESTOR = re.compile(r"requestor=(\S+)")
 _LOST_NODE = re.compile(r"execution node (\S+) down")
 _TASKS = re.compile(r" tasks=(\d+)(\S*)")
 _TASK_AMOUNT = re.compile(r":(lprocs|memory|gpus)=(\w+)")
-_INDICES = re.compile(r"(\d{1,9})(?:-(\d{1,9})(?::([1-9]\d{0,8}))?)?(?:%\d+)?", re.ASCII)
+_INDICES = re.compile(TASK_RANGE.pattern + r"(?:%\d+)?", re.ASCII)
 _FIRST_HOST_LOST = "-20"
 _OF_A_START = ("start", "exec_")
 _OF_A_RUN = (*_OF_A_START, "Exit_status", "resources_used.", "run_count")
@@ -61,7 +62,7 @@ class Array:
         for part in filter(None, (job or {}).get("array_indices", "").split(",")):
             if not (match := _INDICES.fullmatch(part)):
                 raise ValueError(f"{part!r} is not a range of subjobs")
-            indices = range(int(match[1]), int(match[2] or match[1]) + 1, int(match[3] or 1))
+            indices = tasks_in(match)
             if len(indices) > limits.MAX_RECORDS:
                 raise ValueError("it has implausibly many subjobs")
             yield from (index for index in map(str, indices) if last.get(index, "r") == "r")

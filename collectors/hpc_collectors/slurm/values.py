@@ -4,6 +4,7 @@ import re
 from functools import lru_cache
 from sys import intern
 
+from hpc_collectors.task_ranges import TASK_RANGE, tasks_in
 from hpc_collectors.units import parse_clock, parse_count
 
 NO_VALUE = frozenset(
@@ -73,7 +74,6 @@ _SENTENCES = {
     "(Weight-based selection|Exceeded maximum node limit) .*topology": "Resources",
 }
 _JOINED_REASON = re.compile(r",[A-Z][A-Za-z]+$")
-_TASK_RANGE = re.compile(r"(\d{1,9})(?:-(\d{1,9})(?::([1-9]\d{0,8}))?)?", re.ASCII)
 
 
 def parse_time(text: str) -> int | None:
@@ -115,11 +115,10 @@ def count_tasks(job_id: str) -> int:
     ranges = job_id.partition("[")[2].removesuffix("]").partition("%")[0]
     count = 0
     for part in ranges.split(","):
-        match = _TASK_RANGE.fullmatch(part)
+        match = TASK_RANGE.fullmatch(part)
         if not match:
             raise ValueError(f"cannot count the tasks of array {job_id[:80]!r}")
-        first, last, step = match.groups()
-        count += len(range(int(first), int(last or first) + 1, int(step or 1)))
+        count += len(tasks_in(match))
     return count
 
 

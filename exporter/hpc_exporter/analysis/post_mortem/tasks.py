@@ -6,12 +6,12 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from hpc_collectors.records import Ending, Job
+from hpc_collectors.task_ranges import TASK_RANGE, tasks_in
 from hpc_exporter.analysis.endings import LOSSES, fatal_signal, reason_of
 from hpc_exporter.analysis.progress import latest_runs
 
 # 17_3, 17_[1,3-9:2%4], 17[3].server and 17.3
 _TASKS = re.compile(r"\d+(?:_\[?|\[|\.)([\d,:-]+)", re.ASCII)
-_RANGE = re.compile(r"(\d{1,9})(?:-(\d{1,9})(?::([1-9]\d{0,8}))?)?", re.ASCII)
 _MOST_RUNS = 20  # of one job; scrontab starts thousands under one id
 
 
@@ -96,8 +96,8 @@ def _numbers(runs: Iterable[Job]) -> list[int]:
     numbers: set[int] = set()
     for run in runs:
         tasks = match[1] if (match := _TASKS.match(run.id)) else run.id
-        for first, last, step in _RANGE.findall(tasks) if run.array_id else ():
-            numbers.update(range(int(first), int(last or first) + 1, int(step or 1)))
+        if run.array_id:
+            numbers.update(*map(tasks_in, TASK_RANGE.finditer(tasks)))
     return sorted(numbers)
 
 
