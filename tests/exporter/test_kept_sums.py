@@ -1,7 +1,7 @@
 """A listing that is read with reuse, and the sums that are kept from it, equal fresh ones."""
 
 import random
-from collections import Counter
+from collections import Counter, defaultdict
 
 import pytest
 from msgspec.structs import astuple
@@ -10,10 +10,12 @@ from hpc_collectors import limits, packed, reuse
 from hpc_collectors.errors import CollectionError, TooMuch
 from hpc_collectors.records import Job, Listing
 from hpc_collectors.slurm import squeue
+from hpc_collectors.units import clock_text
 from hpc_exporter.collection.active_jobs import active_jobs
 from hpc_exporter.collection.collected import Collected
 from hpc_exporter.config.schema import ClusterConfig, Config
-from hpc_exporter.metrics import jobs, licenses, queues
+from hpc_exporter.config.waste import Queue
+from hpc_exporter.metrics import allocated, efficiency, jobs, licenses, queues
 from hpc_exporter.view.known_job import known_job
 from hpc_exporter.view.rights import picked
 from hpc_exporter.view.snapshot import Snapshot
@@ -29,7 +31,9 @@ CHOICES = {
     "PriorityLong": [0, 7, 8, 9],
     "Licenses": ["N/A", "matlab:2"],
     "QOS": ["normal", "high"],
-    "State": ["PENDING", "PENDING", "PENDING", "RUNNING", "REQUEUE_HOLD"],
+    "State": ["PENDING", "PENDING", "PENDING", "RUNNING", "REQUEUE_HOLD", "CONFIGURING"],
+    "StartTime": [NOW - 10, NOW - 1000, NOW - 4000],
+    "behind": [0, 0, 0, 1, 5, None],  # the seconds that its age lacks; None if that is unknown
     "SubmitTime": [*range(NOW - 20, NOW), "unreadable"],
 }
 
@@ -46,10 +50,11 @@ class Site:
 
     def __init__(self, seed):
         self.random, self.rows, self.last_id = random.Random(seed), [], 0
-        self.known, self.is_cut_off = reuse.Known(), False
+        self.known, self.is_cut_off, self.now = reuse.Known(), False, NOW
 
     def churn(self):
         choose, chance = self.random.choice, self.random.random
+        self.now += 60
         leaving = choose([0, 0.05, 0.05, 0.3, 0.9])
         self.rows = [row for row in self.rows if chance() >= leaving]
         for row in self.rows:
@@ -68,8 +73,13 @@ class Site:
             self.rows.append(dict(choose(self.rows)))
 
     def output(self):
-        usual = dict.fromkeys(squeue.FIELDS, "N/A") | {"TimeUsed": "0:10", "StartTime": NOW - 10}
-        return printed(squeue, usual, {"JobID": 0, "JobArrayID": "0_[1-9]"} | FIRST, *self.rows)
+        rows = [{"JobID": 0, "JobArrayID": "0_[1-9]"} | FIRST, *self.rows]
+        return printed(squeue, dict.fromkeys(squeue.FIELDS, "N/A"), *map(self._aged, rows))
+
+    def _aged(self, row):
+        if row["behind"] is None:
+            return row
+        return row | {"TimeUsed": clock_text(self.now - row["StartTime"] - row["behind"])}
 
     def queue(self):
         reading = reuse.Reading(Listing(), self.known)
@@ -84,15 +94,32 @@ class Site:
 FIRST = {name: values[0] for name, values in CHOICES.items()}
 
 
-def collected(queue, ended=()):
+def collected(queue, ended=(), rates=None):
     data = {"queue": queue, "history": Listing(list(ended))}
-    return Collected(Config(), ClusterConfig("c", "slurm"), NOW, data)
+    return Collected(Config(), ClusterConfig("c", "slurm", queues=rates or {}), NOW, data)
 
 
-def metrics(queue, ended):
-    snapshot = Snapshot.of(collected(queue, ended))
-    groups = (*jobs.GROUPS, *queues.GROUPS, *licenses.GROUPS)
+def metrics(queue, ended, rates=None):
+    snapshot = Snapshot.of(collected(queue, ended, rates))
+    groups = [g for each in (jobs, queues, licenses, allocated, efficiency) for g in each.GROUPS]
     return {f.name: dict(series) for group in groups for f, series in group.build(snapshot).items()}
+
+
+def grown_job_by_job(records, rates):
+    sums = defaultdict(Counter)
+    for job in (job for job in records if job.elapsed is not None):
+        owner = job.user, job.account, job.queue
+        if job.time_limit is not None:
+            left = max(0, job.time_limit - job.elapsed) * job.count
+            sums["hpc_user_reserved_seconds"][(job.user,)] += left
+        if job.state == "running":
+            rate = job.cpus * (rates[job.queue].rate if job.queue in rates else 1)
+            sums["hpc_service_units"][owner] += rate * job.elapsed / 3600
+            if job.time_limit is not None:
+                sums["hpc_service_units_at_limit"][owner] += rate * job.time_limit / 3600
+            if not job.booting:
+                sums["hpc_running_cpu_allocated_seconds"][owner] += job.cpus * job.elapsed
+    return sums
 
 
 def bag(records):
@@ -119,7 +146,11 @@ def test_under_churn_what_is_kept_is_what_a_first_listing_gives(seed):
         one = site.random.choice(fresh.records)
         end = {"submitted": one.submitted, "ended": NOW}
         ended = [Job(one.id, one.raw_id, one.user, "", one.queue, "cancelled", **end)]
-        assert metrics(kept, ended) == metrics(fresh, ended)
+        rates = site.random.choice([{}] * 4 + [{"cpu": Queue(rate=0.1)}])  # as after a reload
+        shown = metrics(kept, ended, rates)
+        assert shown == metrics(fresh, ended, rates)
+        for name, sums in grown_job_by_job(fresh.records, rates).items():
+            assert shown[name] == pytest.approx(dict(sums)), name
         assert bag(known_job(collected(kept), [], one.id)) == bag(
             known_job(collected(fresh), [], one.id)
         )
@@ -158,6 +189,15 @@ def test_packed_jobs_count_towards_the_limit_of_a_listing(monkeypatch):
     site.rows += waiting(20)
     with pytest.raises(TooMuch, match="limit of 20 records"):
         site.queue()
+
+
+def test_a_minute_later_no_running_job_is_summed_again(monkeypatch):
+    site = Site(0)
+    site.rows = [row | {"State": "RUNNING"} for row in waiting(*range(1, 11))]
+    assert metrics(site.queue(), ())["hpc_service_units"] == {("ann", "", "cpu"): 40 * 10 / 3600}
+    site.now += 60
+    monkeypatch.setattr(efficiency, "units_per_hour", None)
+    assert metrics(site.queue(), ())["hpc_service_units"] == {("ann", "", "cpu"): 40 * 70 / 3600}
 
 
 def test_karma_is_the_highest_of_the_jobs_that_are_left():

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from sys import intern
 
 from hpc_collectors import streams
 from hpc_collectors.errors import CollectionError
@@ -20,9 +21,8 @@ def parse_shares(chunks: Iterable[bytes]) -> Listing[Share]:
             account, user, queue, factor = line.split("|")
             if user and factor and math.isfinite(float(factor)):
                 # The indent shows how deep the account is nested.
-                listing.add(
-                    Share(user=user, account=account.strip(), factor=float(factor), queue=queue)
-                )
+                user, account, queue = map(intern, (user, account.strip(), queue))
+                listing.add(Share(user=user, account=account, factor=float(factor), queue=queue))
         except ValueError:
             listing.skip("malformed", f"unexpected line {line[:80]!r}")
     return listing.checked()

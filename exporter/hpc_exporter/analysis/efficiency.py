@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from hpc_collectors.records import Job
+from hpc_exporter.analysis.job_sums import LikeJobs
 from hpc_exporter.config.waste import Queue
 
 _NO_QUEUES: Mapping[str, Queue] = {}
@@ -30,7 +31,7 @@ def judged_cpus(job: Job) -> int | None:
     return job.usable_cpus or job.cpus
 
 
-def gpu_count(job: Job) -> int:
+def gpu_count(job: Job | LikeJobs) -> int:
     """Whole GPUs, of all types."""
     return sum(count for _, count in job.gpus) if job.gpus else 0
 
@@ -140,11 +141,11 @@ def time_left(job: Job) -> int | None:
     return max(0, job.time_limit - job.elapsed) * job.count
 
 
-def units_per_hour(job: Job, queues: Mapping[str, Queue]) -> float | None:
+def units_per_hour(job: Job | LikeJobs, queues: Mapping[str, Queue]) -> float | None:
     return unit_rates(job, queues)[0]
 
 
-def unit_rates(job: Job, queues: Mapping[str, Queue]) -> tuple[float | None, float]:
+def unit_rates(job: Job | LikeJobs, queues: Mapping[str, Queue]) -> tuple[float | None, float]:
     """A job's service units an hour, and the part that its CPUs could waste.
 
     It is charged by its queue's entry in the config, else as the scheduler bills it.

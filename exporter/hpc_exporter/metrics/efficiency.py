@@ -1,9 +1,12 @@
 """Efficiency, service units and waste of running jobs."""
 
 import heapq
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 
+from msgspec.structs import replace
+
+from hpc_collectors.packed import Key
 from hpc_collectors.records import Job
 from hpc_exporter.analysis.amounts import Amounts
 from hpc_exporter.analysis.efficiency import (
@@ -16,12 +19,16 @@ from hpc_exporter.analysis.efficiency import (
     time_use,
     units_per_hour,
 )
+from hpc_exporter.analysis.job_sums import LikeJobs, Queues, grown
 from hpc_exporter.analysis.waste import is_past_grace
 from hpc_exporter.ledger.totals import OWNER, Labels
 from hpc_exporter.metrics.family import Built, Family, Group, sums
-from hpc_exporter.view.snapshot import Snapshot
+from hpc_exporter.view.snapshot import Snapshot, records
 
 _Sums = Mapping[Family, dict[Labels, float]]
+
+_FINENESS = 1 << 60  # makes a whole number of any rate
+_PARTS_OF_A_UNIT = 3600 * _FINENESS
 
 _KNOWN = "running jobs whose use is known"
 _JOB = ("job_id", "user", "queue")
@@ -73,12 +80,13 @@ JOB_GPU = Family(
     summable=False,
 )
 JOB_TIME = Family("hpc_job_walltime_ratio", _JOB, f"Elapsed over limit {_LARGEST}", summable=False)
-# In the order of Amounts.all_service_units.
-UNITS = (
-    Family("hpc_service_units", OWNER, "Service units of running jobs so far"),
-    Family("hpc_service_units_at_limit", OWNER, "Service units if running jobs reach their limits"),
-    Family("hpc_service_units_wasted", OWNER, f"Service units so far, {_WASTED}"),
-    Family("hpc_service_units_wasted_at_limit", OWNER, f"Service units at the limit, {_WASTED}"),
+UNITS = Family("hpc_service_units", OWNER, "Service units of running jobs so far")
+UNITS_AT_LIMIT = Family(
+    "hpc_service_units_at_limit", OWNER, "Service units if running jobs reach their limits"
+)
+WASTED = Family("hpc_service_units_wasted", OWNER, f"Service units so far, {_WASTED}")
+WASTED_AT_LIMIT = Family(
+    "hpc_service_units_wasted_at_limit", OWNER, f"Service units at the limit, {_WASTED}"
 )
 WASTEFUL = Family(
     "hpc_wasteful_jobs",
@@ -88,34 +96,50 @@ WASTEFUL = Family(
 _FAMILIES = (
     *(CPU_USED, CPU_MEASURED, MEMORY_USED, MEMORY_MEASURED, CPU_RATIO, MEMORY_RATIO, UNMEASURED),
     *(GPU_USED, GPU_MEASURED, GPU_WASTED, GPU_RATIO, UNMEASURED_GPU),
-    *(JOB_CPU, JOB_MEMORY, JOB_GPU, JOB_TIME, *UNITS),
+    *(JOB_CPU, JOB_MEMORY, JOB_GPU, JOB_TIME, UNITS, UNITS_AT_LIMIT, WASTED, WASTED_AT_LIMIT),
 )
 
 
 def _efficiency(snapshot: Snapshot) -> Built:
     built = {family: sums() for family in _FAMILIES}
-    queues = snapshot.cluster.queues
-    so_far, at_limit = built[UNITS[0]], built[UNITS[1]]
+    queues, running = snapshot.cluster.queues, snapshot.running
+    for family, parts in grown(_units, records(snapshot.queue), queues).items():
+        built[family].update(
+            zip(parts, (n / _PARTS_OF_A_UNIT for n in parts.values()), strict=True)
+        )
     owners: dict[Labels, Amounts] = defaultdict(Amounts)
-    unmeasured: dict[str, int] = defaultdict(int)
-    for job in snapshot.running:
-        owner = job.user, job.account, job.queue
+    unmeasured = Counter(job.queue for job in running)
+    # On a large Slurm or OAR cluster few jobs are measured.
+    for job in running:
         if is_gpu_job(job):
             built[UNMEASURED_GPU][(job.queue,)] += known_gpu_use(job) is None
-        if job.cpu_used is not None or job.memory_used is not None or job.gpus or job.pieces:
-            owners[owner].add(job, queues)
-            unmeasured[job.queue] += not cpu_measured(job)
-            continue
-        # On a large Slurm or OAR cluster nearly all jobs add no more than a rate times a duration.
-        unmeasured[job.queue] += 1
-        if job.elapsed is not None and (rate := units_per_hour(job, queues)) is not None:
-            so_far[owner] += rate * job.elapsed / 3600
-            if job.time_limit is not None and job.ended is None:
-                at_limit[owner] += rate * job.time_limit / 3600
+        if job.cpu_used is not None or job.memory_used is not None or job.gpus:
+            owners[job.user, job.account, job.queue].add(job, queues)
+            unmeasured[job.queue] -= bool(cpu_measured(job))
+        if job.pieces:
+            _add_resizes(built, job, queues)
     built[UNMEASURED] = {(queue,): count for queue, count in unmeasured.items()}
     _add_amounts(built, owners)
     _add_largest_jobs(built, snapshot)
     return built
+
+
+def _units(job: LikeJobs | Job, queues: Queues) -> Iterator[tuple[Family, Key, int, int]]:
+    if job.state == "running" and (per_hour := units_per_hour(job, queues)) is not None:
+        owner, rate = (job.user, job.account, job.queue), int(per_hour * _FINENESS)
+        yield UNITS, owner, 0, rate
+        if job.time_limit is not None:
+            yield UNITS_AT_LIMIT, owner, rate * job.time_limit, 0
+
+
+def _add_resizes(built: _Sums, job: Job, queues: Queues) -> None:
+    """The listing has only its latest size, at which `_units` has counted all of its time."""
+    whole, latest = (Amounts.of([each], queues) for each in (job, replace(job, pieces=())))
+    owner = job.user, job.account, job.queue
+    if whole.billed:
+        built[UNITS][owner] += whole.units - latest.units
+    if whole.limited:
+        built[UNITS_AT_LIMIT][owner] += whole.units_at_limit - latest.units_at_limit
 
 
 def _add_amounts(built: _Sums, owners: Mapping[Labels, Amounts]) -> None:
@@ -133,9 +157,10 @@ def _add_amounts(built: _Sums, owners: Mapping[Labels, Amounts]) -> None:
             if has_gpu_ratio:
                 built[GPU_USED][owner] = amounts.gpu_used
                 built[GPU_MEASURED][owner] = amounts.gpu_measured
-        for family, units in zip(UNITS, amounts.all_service_units(), strict=True):
-            if units is not None:
-                built[family][owner] += units
+        if amounts.judged:
+            built[WASTED][owner] = amounts.wasted_units
+        if amounts.judged_and_limited:
+            built[WASTED_AT_LIMIT][owner] = amounts.wasted_units_at_limit
 
 
 def _add_largest_jobs(built: _Sums, snapshot: Snapshot) -> None:

@@ -1,11 +1,18 @@
 """Active jobs, per owner and per queue, and the leaderboard."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from hpc_collectors.packed import Key, unpacked
-from hpc_collectors.records import ACTIVE_STATES, WAITING_STATES
-from hpc_exporter.analysis.efficiency import time_left
-from hpc_exporter.analysis.job_sums import LikeJobs, counted, earliest_eligible, sums_of
+from hpc_collectors.records import ACTIVE_STATES, WAITING_STATES, Job
+from hpc_exporter.analysis.job_sums import (
+    LikeJobs,
+    Queues,
+    counted,
+    earliest_eligible,
+    grown,
+    sums_of,
+)
 from hpc_exporter.analysis.leaderboard import leaderboard
 from hpc_exporter.analysis.users import best_factors
 from hpc_exporter.ledger.totals import OWNER, Labels
@@ -76,22 +83,29 @@ def _sums(job: LikeJobs) -> Iterator[tuple[Family, Key, int]]:
         yield PENDING, (job.queue, job.reason or "None"), count
 
 
+def _time_left(job: LikeJobs | Job, _: Queues) -> Iterator[tuple[Family, Key, int, int]]:
+    if job.time_limit is not None:
+        yield RESERVED, (job.user,), job.time_limit, -1
+
+
 def _jobs(snapshot: Snapshot) -> Built:
     if snapshot.queue is None:
         return {}
     listed, now = snapshot.queue.records, snapshot.now
     jobs, sums, waiting_since = counted(listed), _sums(listed), earliest_eligible(listed)
-    reserved = sums[RESERVED]
-    for job in unpacked(listed):
-        if job.state not in WAITING_STATES and (left := time_left(job)) is not None:
-            reserved[(job.user,)] = reserved.get((job.user,), 0) + left
+    reserved = Counter(sums[RESERVED])
+    reserved.update(grown(_time_left, listed, snapshot.cluster.queues)[RESERVED])
+    for job in unpacked(listed):  # past its limit a job has none left, not less
+        if job.elapsed and job.time_limit is not None and job.elapsed > job.time_limit:
+            reserved[(job.user,)] += (job.elapsed - job.time_limit) * job.count
     queues = sorted(snapshot.known_queues | {key[2] for key in jobs})
     totals: dict[Labels, float] = {(queue, state): 0 for queue in queues for state in ACTIVE_STATES}
     for labels, total in jobs.items():
         totals[labels[2:]] += total
     return {
         JOBS: jobs,
-        **{family: sums[family] for family in (CPUS, MEMORY, NODES, GPUS, PENDING, RESERVED)},
+        **{family: sums[family] for family in (CPUS, MEMORY, NODES, GPUS, PENDING)},
+        RESERVED: reserved,
         QUEUE_JOBS: totals,
         OLDEST: {
             (name,): int(now - since) for name, since in waiting_since.items() if since <= now

@@ -82,6 +82,14 @@ def test_sums_weigh_by_size_and_leave_out_unmeasured_jobs():
     assert (total("hpc_service_units"), total("hpc_service_units_wasted")) == (2200, 198)
 
 
+def test_a_resized_jobs_units_are_of_each_size_for_as_long_as_it_had_that():
+    pieces = running(cpus=8, elapsed=HOUR), running(cpus=2, elapsed=HOUR)
+    resized = running("1", cpus=2, time_limit=5 * HOUR, pieces=pieces)
+    total = Scrape.of(snapshot_of(resized, running("2", cpus=1, time_limit=3 * HOUR))).total
+    assert total("hpc_service_units") == (8 + 2) + 2
+    assert total("hpc_service_units_at_limit") == (8 + 2 * 4) + 3
+
+
 @pytest.mark.parametrize(
     ("busy_threads", "ratio", "wasted"), [(1, 1, 0), (0.25, 0.25, 3), (2, 1, 0), (4, 2, 0)]
 )

@@ -20,7 +20,7 @@ from hpc_exporter.collection.cluster import Cluster
 from hpc_exporter.config.schema import ClusterConfig, Config
 from hpc_exporter.config.waste import Waste
 from hpc_exporter.ledger.finished import Tally
-from hpc_exporter.metrics.efficiency import UNITS
+from hpc_exporter.metrics.efficiency import UNITS, UNITS_AT_LIMIT, WASTED, WASTED_AT_LIMIT
 from hpc_exporter.metrics.exposition import Exposition
 from hpc_exporter.view.snapshot import Snapshot
 from tests.support.history import azure_at
@@ -53,11 +53,13 @@ def test_no_family_rule_or_counter_fails_on_jobs_with_any_fields_unknown(jobs):
 @given(st.lists(JOBS, min_size=5, max_size=10))
 def test_the_short_cuts_for_unmeasured_jobs_change_no_figure(jobs):
     config = Config(waste=Waste(grace=0, min_wasted_service_units=0))
+    jobs = [changed(job, ended=None) for job in jobs]  # no active job has ended
     jobs += [changed(job, cpu_used=None, memory_used=None, user="other") for job in jobs]
     snapshot = Snapshot(config, ClusterConfig("c", "slurm"), 200_000, {"queue": Listing(jobs)})
     shown = Scrape.of(snapshot)
     units = Amounts.of(snapshot.running, {}).all_service_units()
-    assert [shown.total(family.name) for family in UNITS] == approx(list(units))
+    families = UNITS, UNITS_AT_LIMIT, WASTED, WASTED_AT_LIMIT
+    assert [shown.total(family.name) for family in families] == approx(list(units))
     with patch.object(waste, "RULES", [replace(rule, concerns=bool) for rule in waste.RULES]):
         found = Counter((f.job.user, f.rule) for f in Snapshot.of(snapshot).findings)
     assert shown.by("hpc_wasteful_jobs", "user", "rule") == found

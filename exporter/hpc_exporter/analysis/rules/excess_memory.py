@@ -18,7 +18,7 @@ def judge(tasks: Sequence[Job], limits: ExcessMemory, policy: Policy) -> Verdict
     job = max(measured, key=lambda task: task.memory_used or 0)
     asked, used = job.memory or 0, job.memory_used or 0
     ratio = used / asked
-    if ratio >= WELL_USED_MEMORY:
+    if ratio >= WELL_USED_MEMORY or (asked - used) * len(measured) < limits.min_excess:
         return None
     share = policy.memory_share(job)
     below = policy.waste.memory_below if limits.memory_below is None else limits.memory_below
