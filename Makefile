@@ -11,9 +11,9 @@ demo: .venv/runtime
 
 # Many tests wait for a process, so three workers keep two cores busy.
 test: .venv/dev
-	$(BIN)/pytest -q -n 3
+	$(BIN)/pytest -q -n 3 -m 'not slow'
 
-# The unit tests on the oldest Python that we support, and on the newest. Needs micromamba.
+# All unit tests, on the oldest Python that we support, and on the newest. Needs micromamba.
 test-pythons: .venv-3.10/dev .venv-newest/dev
 	for venv in $(^D); do $$venv/bin/python -V && $$venv/bin/pytest -q -n 3 || exit; done
 

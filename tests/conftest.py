@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import sqlite3
@@ -19,10 +20,16 @@ settings.load_profile("seeded")
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
 
+gc.set_threshold(10_000)
+
 # `make test &` and nohup ignore these, and the programs under test would inherit that.
 for number in (signal.SIGINT, signal.SIGHUP):
     if signal.getsignal(number) is signal.SIG_IGN:
         signal.signal(number, lambda *_: None)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would walk all tests and modules
 
 
 @pytest.fixture

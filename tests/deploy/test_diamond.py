@@ -119,6 +119,7 @@ def test_other_families_keep_decimals_and_never_add_up_karma(collect, caplog, fa
     assert caplog.messages == ["HpcExporterCollector: the daemon has no series of hpc_typo"]
 
 
+@pytest.mark.slow
 def test_gives_every_family_the_paths_of_the_direct_push(collect, daemon, tmp_path):
     daemon.text = Program(tmp_path).once("--demo", "--demo.jobs", "30").text
     samples = [sample for sample in Scrape(daemon.text).samples if "job_id" not in sample.labels]

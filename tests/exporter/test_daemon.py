@@ -52,6 +52,7 @@ FAULTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_fault_shows_at_once_is_logged_once_and_heals(program, replay, lab, fault):
     timer = {"timeout": "1s" if fault == "timed out" else "30s"}

@@ -83,6 +83,7 @@ def test_the_daemons_metrics_page_push_and_log(site, carbon):
     assert_spelt_out(lines[0], "evil_x1b_2J_x07")
 
 
+@pytest.mark.slow
 def test_files_reports_and_mail(site, mail_server):
     site.run("once", "--output", "hpc.prom")
     written = (site.folder / "hpc.prom").read_text()

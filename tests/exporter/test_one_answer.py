@@ -198,6 +198,7 @@ def figures(metrics):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", LONG_SEEDS)
 def test_a_long_running_daemon_equals_a_fresh_once(call, tmp_path, seed):
     chance = random.Random(seed)

@@ -126,6 +126,7 @@ def test_the_files_of_cost(run, tmp_path):
     assert_golden("cost-fmt-jobs.csv", (tmp_path / "some" / "jobs.csv").read_bytes().decode())
 
 
+@pytest.mark.slow
 def test_the_status_page(in_frozen_time, tmp_path):
     ((_, page),) = in_frozen_time(cranked.serve, tmp_path, DEMO, [cranked.Step(frozen.NOW)])
     words = words_of(page)

@@ -4,6 +4,7 @@ The process is a fresh one, since 0.2.0 binds `time.time` as it is imported, and
 signal handlers. With another release first on PYTHONPATH, the commands are that release's.
 """
 
+import gc
 import io
 import multiprocessing
 import os
@@ -34,6 +35,7 @@ def new_process(**demo):
 
 
 def freeze(demo):
+    gc.set_threshold(10_000)  # the demo's caches are large, and no garbage
     for name in ("COLUMNS", "FORCE_COLOR", "HPC_EXPORTER_SERVER"):
         os.environ.pop(name, None)
     os.environ |= {"TZ": ZONE, "no_proxy": "127.0.0.1"}

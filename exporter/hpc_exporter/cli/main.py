@@ -1,7 +1,9 @@
 """Parses the command line, and turns errors into one line and an exit code."""
 
 import argparse
+import atexit
 import errno
+import gc
 import os
 import signal
 import sys
@@ -53,6 +55,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    atexit.register(gc.freeze)  # Python's last search for garbage takes a sixth of a short command
     streams.prepare()
     try:
         try:

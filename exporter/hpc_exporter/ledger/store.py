@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 
 from hpc_collectors.errors import CollectionError
@@ -42,6 +43,7 @@ _REST_PER_FAILURE = 10  # times as long as the failed try took, which may have f
 _HAND_OVER_SECONDS = 0.15
 
 
+@lru_cache  # each transaction compares them all
 def _words(statement: str) -> str:
     return "".join(statement.split())
 

@@ -12,7 +12,7 @@ from hpc_collectors.http_client import Unreachable
 from hpc_collectors.slurm import squeue
 from hpc_exporter import __version__
 from hpc_exporter.cli.check import fix_for
-from hpc_exporter.cli.main import COMMANDS
+from hpc_exporter.cli.main import COMMANDS, make_parser
 from tests.fixtures.ledger import format_2
 from tests.support.scrape import Scrape
 from tests.support.slurm import CAPTURES, printed, replay_lab, replay_table
@@ -48,8 +48,10 @@ def test_version_and_help(program):
 
 
 @pytest.mark.parametrize("command", COMMANDS)
-def test_every_command_takes_the_common_options(program, command):
-    text = program.run(command, "--help").stdout
+def test_every_command_takes_the_common_options(capsys, command):
+    with pytest.raises(SystemExit):
+        make_parser([command]).parse_args([command, "--help"])
+    text = capsys.readouterr().out
     assert all(flag in text for flag in ("--config.file", "--log.level", "--state-dir", "--demo"))
 
 

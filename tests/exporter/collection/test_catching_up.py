@@ -152,6 +152,7 @@ STEPS = st.tuples(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=20)
 @given(st.lists(STEPS, max_size=5), st.integers())
 def test_any_limits_failures_and_restarts_end_with_the_schedulers_totals(

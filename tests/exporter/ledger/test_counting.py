@@ -189,6 +189,7 @@ def test_two_processes_on_one_folder(tmp_path):
             assert counts[-1] == 600
 
 
+@pytest.mark.slow
 @given(st.lists(st.tuples(st.sampled_from([1, 60, 2000, DAY, 9 * DAY]), st.booleans()), max_size=8))
 def test_any_gaps_and_restarts_count_every_run_once(tmp_path_factory, steps):
     site = Site(tmp_path_factory.mktemp("ledger"))

@@ -1,6 +1,8 @@
 import re
 from pathlib import Path
 
+import pytest
+
 from hpc_exporter.metrics.catalog import FAMILIES
 from hpc_exporter.metrics.reference import reference
 
@@ -14,6 +16,7 @@ def test_the_metric_reference_is_current():
     assert [family.name for family in FAMILIES if f"`{family.name}`" not in reference()] == []
 
 
+@pytest.mark.slow
 def test_the_demo_shows_every_family(program):
     text = program.once("--demo").text
     shown = {line.split()[2] for line in text.splitlines() if line.startswith("# TYPE")}

@@ -87,6 +87,7 @@ def pry(site, world, user):
         yield target, prying.leaks(target, reply.body + str(reply.headers).encode(), secrets)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("user", ["annika", "boris"])
 def test_no_answer_has_a_name_or_id_that_the_asker_may_not_see(served, world, user):
     assert {target: told for target, told in pry(served, world, user) if told} == {}
