@@ -30,7 +30,7 @@ from tests.support.drift import Drifting
 NOW = 1_801_440_000 + 1800  # just after the first of a month, so that cost has little to backfill
 CLOCK = [NOW]
 SEPARATOR = "~5eed5eed~"
-REPLAYS = 3
+REPLAYS = 5
 
 
 class Load(NamedTuple):

@@ -79,18 +79,30 @@ def grown(growth: Growth[Table], jobs: Sequence[Job], queues: Queues) -> Tables[
     That gives all jobs the age that most have by their start. The others, such as those that were
     suspended or listed a second later, are then put right one by one.
     """
-    timed = [j for j in unpacked(jobs) if j.elapsed is not None and j.state not in WAITING_STATES]
-    stops = [(job.started or 0) + (job.elapsed or 0) for job in timed]
-    moment = mode(stops or [0])
+    moment, out_of_step = _moment_and_others(jobs)
     with _kept_sums(jobs) as kept:
         if growth not in kept or kept[growth].queues != queues:
             kept[growth] = _GrowingSums(growth, queues)
-            _add([kept[growth]], timed, 1)
+            _add([kept[growth]], unpacked(jobs), 1)
         tables: Tables[Table] = kept[growth].at(moment)
-    for job, stop in compress(zip(timed, stops, strict=True), map(ne, stops, repeat(moment))):
+    for job in out_of_step:
+        seconds = job.count * ((job.started or 0) + (job.elapsed or 0) - moment)
         for table, key, _, rate in growth(job, queues):
-            tables[table][key] += rate * job.count * (stop - moment)
+            tables[table][key] += rate * seconds
     return tables
+
+
+def _moment_and_others(jobs: Sequence[Job]) -> tuple[int, list[Job]]:
+    """When most started jobs were listed, by their ages; and those whose ages say otherwise."""
+    kept, whole = jobs.kept if isinstance(jobs, PackedJobs) else {}, unpacked(jobs)
+    last, moment, others = kept.get(_moment_and_others, (None, 0, []))
+    if last is not whole:
+        timed = [j for j in whole if j.elapsed is not None and j.state not in WAITING_STATES]
+        stops = [(job.started or 0) + (job.elapsed or 0) for job in timed]
+        moment = mode(stops or [0])
+        others = list(compress(timed, map(ne, stops, repeat(moment))))
+        kept[_moment_and_others] = whole, moment, others
+    return moment, others
 
 
 def counted(jobs: Sequence[Job]) -> dict[Key, int]:
