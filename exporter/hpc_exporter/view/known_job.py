@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from hpc_collectors.errors import CollectionError, UnknownJob
 from hpc_collectors.packed import packed_like, unpacked
 from hpc_collectors.records import Job, Listing
+from hpc_collectors.task_ranges import TASK_RANGE, tasks_in
 from hpc_exporter.analysis.same_run import with_unfinished
 from hpc_exporter.collection.active_jobs import ActiveJobs
 from hpc_exporter.collection.collected import Collected
@@ -23,7 +24,6 @@ _REQUEUE_SECONDS = 600  # a run can be requeued this long after its end
 _PLACES = 1 << 32
 _ONE_TASK = re.compile(r"(\d+)[_.](\d{1,10})", re.ASCII)  # 17_3 in Slurm, 17.3 in Grid Engine
 _TASKS = re.compile(r"\d+(?:_\[|\.)(\d[\d,:-]*)(?:%\d+)?\]?", re.ASCII)
-_RANGE = re.compile(r"(\d+)(?:-(\d+)(?::([1-9]\d*))?)?")
 
 # Made when a listing is first searched, so that a cycle pays nothing for it.
 _indexes: WeakKeyDictionary[Listing[Job], "array[int]"] = WeakKeyDictionary()
@@ -56,10 +56,7 @@ def _listed(queue: Listing[Job] | None, job_id: str) -> Iterator[Job]:
 def _has_task(job: Job, task: int) -> bool:
     """Whether a record such as 17_[1,3-9:2%4] or 17.3-9:2 stands for it."""
     tasks = _TASKS.fullmatch(job.id)
-    return any(
-        task in range(int(first), int(last or first) + 1, int(step or 1))
-        for first, last, step in _RANGE.findall(tasks[1] if tasks else "")
-    )
+    return any(task in tasks_in(part) for part in TASK_RANGE.finditer(tasks[1] if tasks else ""))
 
 
 def _left(queue: Listing[Job] | None, job_id: str) -> Iterable[Job]:
