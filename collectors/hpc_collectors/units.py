@@ -6,6 +6,8 @@ import time
 _SIZE = re.compile(r"(\d{1,24}(?:\.\d{1,9})?) ?(?:([kmgtp])i?)?([bw])?", re.ASCII | re.IGNORECASE)
 _CLOCK = re.compile(r"(?:(\d{1,9})-)?(?:(\d{1,9}):)?(\d{1,9}):(\d{1,2}(?:\.\d{1,9})?)", re.ASCII)
 _WORD_BYTES = 8
+# Each listing has the times of every running job, and a look-up is quicker than the pattern.
+_WITHIN_AN_HOUR = {f":{n // 60:02}:{n % 60:02}": float(n) for n in range(3600)}
 
 
 def parse_size(text: str, bare_unit: int = 1) -> int:
@@ -25,6 +27,9 @@ def parse_size(text: str, bare_unit: int = 1) -> int:
 
 def parse_clock(text: str) -> float:
     """Seconds in `[D-][H:]M:S[.mmm]`. Hours are unbounded; two fields are minutes and seconds."""
+    hours, rest = text[:-6], _WITHIN_AN_HOUR.get(text[-6:])
+    if rest is not None and len(hours) < 10 and hours.isascii() and hours.isdecimal():
+        return int(hours) * 3600 + rest
     match = _CLOCK.fullmatch(text)
     if not match:
         raise ValueError(f"{text!r} is not a duration")

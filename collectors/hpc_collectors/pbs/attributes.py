@@ -78,7 +78,7 @@ def job_reader(more_keys: Sequence[str]) -> Callable[[str], tuple[str, Attribute
 def without_drift(text: str) -> tuple[int, Attributes]:
     """A hash of a job's text less the values that drift, and those values."""
     parts = _DRIFTING.split(text)
-    drifting = dict(zip(parts[-3::-3], parts[-2::-3], strict=True))
+    drifting = {parts[at]: parts[at + 1] for at in range(len(parts) - 3, 0, -3)}  # the first wins
     del parts[2::3]
     return hash(tuple(parts)), drifting
 

@@ -166,9 +166,9 @@ def _suspended(record: Job, job: Attributes) -> None:
 
 
 def plausible(job: Job) -> Job:
-    amounts = (job.cpus, job.nodes, job.memory, job.memory_used, job.cpu_used)
-    if max(filter(None, amounts), default=0) > _LARGEST_AMOUNT:
-        raise ValueError("its resources are implausibly large")
+    for amount in (job.cpus, job.nodes, job.memory, job.memory_used, job.cpu_used):
+        if amount and amount > _LARGEST_AMOUNT:
+            raise ValueError("its resources are implausibly large")
     return job
 
 

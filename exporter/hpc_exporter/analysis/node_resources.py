@@ -1,11 +1,11 @@
 """What nodes have to offer to jobs."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from hpc_collectors.node_parts import share_of
-from hpc_collectors.records import Capacity, Job, Node
+from hpc_collectors.records import Capacity, Node
 
 _IN_SERVICE = ("idle", "mixed", "allocated")
 
@@ -23,12 +23,6 @@ def node_size(node: Node) -> NodeSize:
     amount = _offered if node.state in _IN_SERVICE else _whole
     gpus = sum(amount(capacity) for _, capacity in node.gpus) if node.gpus else 0
     return NodeSize(amount(node.cpus), amount(node.memory), gpus)
-
-
-def sizes_of_hosts(job: Job, nodes: Mapping[str, Node]) -> list[NodeSize]:
-    """Of the nodes that a job runs on; empty unless all of them are known."""
-    sizes = [node_size(nodes[host]) for host in job.hosts if host in nodes]
-    return sizes if len(sizes) == len(job.hosts) and all(size.cpus for size in sizes) else []
 
 
 def shares_by_queue(nodes: Iterable[Node]) -> dict[str, list[Node]]:

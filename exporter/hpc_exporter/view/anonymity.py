@@ -45,13 +45,14 @@ def reservation_names(latest: Collected) -> dict[str, str]:
 
     Slurm names one after its first user or account, who need not have a job.
     """
+    if not latest.config.drop_labels:
+        return {reservation.name: reservation.name for reservation in records(latest.reservations)}
     names: dict[str, str] = {}
     starts: Counter[str] = Counter()
     for reservation in sorted(records(latest.reservations), key=lambda r: r.name):
         start = f"{datetime.fromtimestamp(reservation.start, timezone.utc):%FT%TZ}"
         starts[start] += 1
-        by_start = f"{start}#{starts[start]}".removesuffix("#1")
-        names[reservation.name] = by_start if latest.config.drop_labels else reservation.name
+        names[reservation.name] = f"{start}#{starts[start]}".removesuffix("#1")
     return names
 
 

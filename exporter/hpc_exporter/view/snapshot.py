@@ -11,7 +11,7 @@ from hpc_collectors.packed import unpacked
 from hpc_collectors.records import Job, Listing, Record
 from hpc_exporter.analysis import leaderboard, waste
 from hpc_exporter.analysis.ceilings import Ceilings
-from hpc_exporter.analysis.node_resources import memory_per_cpu
+from hpc_exporter.analysis.node_resources import memory_per_cpu, node_size
 from hpc_exporter.collection.collected import Collected
 from hpc_exporter.config.azure import Azure
 from hpc_exporter.cost import live
@@ -67,6 +67,7 @@ class Snapshot(Collected):
             nodes={node.name: node for node in nodes},
             scheduler=self.cluster.scheduler,
             ceilings=self.ceilings,
+            sizes={node.name: node_size(node) for node in nodes},
         )
 
     @property

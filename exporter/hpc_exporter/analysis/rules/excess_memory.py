@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from operator import attrgetter
 
 from hpc_collectors.records import Job, Request
 from hpc_exporter.analysis.rules.rule import Policy, Rule, Verdict
@@ -15,7 +16,7 @@ def judge(tasks: Sequence[Job], limits: ExcessMemory, policy: Policy) -> Verdict
     if not measured:
         return None
     # All tasks of an array have one request, so it must suit the one that needs most.
-    job = max(measured, key=lambda task: task.memory_used or 0)
+    job = measured[0] if len(measured) == 1 else max(measured, key=attrgetter("memory_used"))
     asked, used = job.memory or 0, job.memory_used or 0
     ratio = used / asked
     if ratio >= WELL_USED_MEMORY or (asked - used) * len(measured) < limits.min_excess:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from hpc_collectors.records import Job, Request
 from hpc_exporter.analysis.amounts import Amounts
-from hpc_exporter.analysis.efficiency import busy_cpus, cpu_use, is_gpu_job, judged_cpus
+from hpc_exporter.analysis.efficiency import busy_cpus, cpu_measured, is_gpu_job, judged_cpus
 from hpc_exporter.analysis.rules import excess_memory
 from hpc_exporter.analysis.rules.rule import Policy, Rule, Verdict, subject
 from hpc_exporter.analysis.sizing import in_words
@@ -74,9 +74,9 @@ def _less_memory(smaller: Sequence[Job], policy: Policy) -> int | None:
 
 def _breach(tasks: Sequence[Job], limits: LowCpu, policy: Policy) -> _Breach | None:
     below = policy.waste.cpu_below if limits.cpu_below is None else limits.cpu_below
-    if not any((cpu := cpu_use(task)) and cpu.ratio < below for task in tasks):
+    if len(tasks) == 1 and (tasks[0].cpu_used or 0) >= below * cpu_measured(tasks[0]):
         return None  # as for most jobs, at a fraction of the cost
-    measured = list(filter(cpu_use, tasks))
+    measured = list(filter(cpu_measured, tasks))
     amounts = Amounts.of(measured, policy.queues)
     if not (cpu := amounts.cpu) or cpu.ratio >= below:
         return None

@@ -8,7 +8,7 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 from hpc_collectors.records import Job, Node, Request
 from hpc_exporter.analysis.ceilings import Ceilings
 from hpc_exporter.analysis.efficiency import is_gpu_job
-from hpc_exporter.analysis.node_resources import sizes_of_hosts
+from hpc_exporter.analysis.node_resources import NodeSize, node_size
 from hpc_exporter.analysis.suggestion import PastRuns
 from hpc_exporter.config.waste import Queue, Waste
 
@@ -26,15 +26,26 @@ class Policy(NamedTuple):
     scheduler: str = ""
     ceilings: Ceilings = Ceilings()
     past: PastRuns = PastRuns()  # for a tally: all the runs that it is given
+    sizes: Mapping[str, NodeSize] = {}  # of `nodes`, worked out once for all their jobs
+
+    def sizes_of_hosts(self, job: Job) -> list[NodeSize]:
+        """Of the nodes that a job runs on; empty unless all of them are known."""
+        sizes = []
+        for host in job.hosts:
+            size = self.sizes.get(host) or (host in self.nodes and node_size(self.nodes[host]))
+            if not (size and size.cpus):
+                return []
+            sizes.append(size)
+        return sizes
 
     def memory_share(self, job: Job) -> int | None:
         """The memory that goes with a job's CPUs: by the config, its own nodes, or its queue's."""
         per_cpu = self.memory_per_cpu.get(job.queue)
         queue = self.queues.get(job.queue)
-        if not (queue and queue.memory_per_cpu):
-            hosts = sizes_of_hosts(job, self.nodes)
-            if hosts and all(host.memory for host in hosts):
-                per_cpu = sum(host.memory for host in hosts) / sum(host.cpus for host in hosts)
+        if not (queue and queue.memory_per_cpu) and (hosts := self.sizes_of_hosts(job)):
+            cpus, memory, _ = zip(*hosts, strict=True)
+            if all(memory):
+                per_cpu = sum(memory) / sum(cpus)
         # Unrounded, a request for a whole node could pass its share by a fraction of a byte.
         return round(job.cpus * per_cpu) if job.cpus and per_cpu else None
 
@@ -48,7 +59,7 @@ class Policy(NamedTuple):
     def holds_whole_nodes(self, job: Job) -> bool:
         if job.is_exclusive:
             return True
-        hosts = sizes_of_hosts(job, self.nodes)
+        hosts = self.sizes_of_hosts(job)
         return bool(hosts) and (job.cpus or 0) >= sum(host.cpus for host in hosts)
 
 

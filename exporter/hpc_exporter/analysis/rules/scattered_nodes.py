@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from hpc_collectors.records import Job, Request
 from hpc_exporter.analysis.efficiency import gpu_count, hours_at_limit
-from hpc_exporter.analysis.node_resources import sizes_of_hosts
 from hpc_exporter.analysis.rules.rule import Policy, Rule, Verdict
 from hpc_exporter.config.waste import ScatteredNodes
 from hpc_exporter.render.text import amount_text, count_text
@@ -35,7 +34,7 @@ def _judge(tasks: Sequence[Job], limits: ScatteredNodes, policy: Policy) -> Verd
 
 def _nodes_needed(job: Job, policy: Policy) -> int | None:
     """How many like the smallest of its nodes would hold it; None unless that is certain."""
-    hosts = sizes_of_hosts(job, policy.nodes)
+    hosts = policy.sizes_of_hosts(job)
     memory = max(job.memory or 0, job.memory_used or 0)
     if not hosts or not job.cpus or not memory or job.is_exclusive or job.shares_gpu:
         return None
