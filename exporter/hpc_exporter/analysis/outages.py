@@ -11,6 +11,7 @@ RECENT_SECONDS = 28 * 86400
 REPEATED = 2  # faults within the recent days, after which another is far more likely
 
 _NOTICE_SECONDS = 300  # by which a run's end and its node's change of state may lie apart
+_AHEAD_SECONDS = 5  # OAR dates a start ahead of its clock, and no end before that start
 # How Grid Engine and OAR record a run that lost its node; the outage has to tell the rest.
 _VAGUE_REASONS = ("signal", "unknown", "requeued", "cancelled")
 
@@ -59,9 +60,14 @@ def killers(job: Job, reason: str, by_node: Mapping[str, Sequence[Stay]]) -> Seq
     return failed or (() if job.hosts[1:] else job.hosts)
 
 
+def exposed_from(job: Job) -> int:
+    """From when on an outage of its node can have hit a run."""
+    return (job.started or job.ended or 0) - _AHEAD_SECONDS * (job.state == "node_fail")
+
+
 def _fell_under(job: Job, stay: Stay) -> bool:
     """Whether the node went down while the run was on it, and the run did not outlive that."""
-    started, ended = job.started or 0, job.ended or 0
+    started, ended = exposed_from(job), job.ended or 0
     down = next((p for p in stay.phases if p.state != "drained" and p.start >= started), None)
     if down is None or (down.state != "down" and job.state != "node_fail"):
         return False

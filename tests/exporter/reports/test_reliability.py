@@ -111,6 +111,13 @@ def test_a_killed_run_is_charged_to_the_node_that_failed(site):
     assert hours == {"completed": (1, 4), "cancelled": (4, 16), "node_failure": (4, 16)}
 
 
+def test_a_launch_that_oar_dates_ahead_is_charged_to_the_node_that_failed(site):
+    keep_log(site, ("n1", -10, -9))
+    ahead = NOW - 10 * HOUR + 2
+    site.jobs = [run(1, ahead, started=ahead, elapsed=0, hosts=("n0", "n1"), state="node_fail")]
+    assert [(n.node, n.killed_jobs) for n in report(site).nodes] == [("n1", 1)]
+
+
 def test_a_killed_run_whose_start_is_not_recorded_has_unknown_hours(site):
     ending = Ending(failed_node="n1", failure_code=19)
     site.jobs = [run(1, NOW - HOUR, started=None, elapsed=0, state="node_fail", ending=ending)]

@@ -160,6 +160,16 @@ def test_whose_fault_an_exit_code_of_1_is(others, methods, fault, words):
 
 
 @pytest.mark.parametrize(
+    ("after", "words"), [(-2, "n1 went down as it ended: bad disk"), (-60, "No record")]
+)
+def test_oar_dates_a_failed_launch_after_the_outage_that_it_caused(after, words):
+    job = died(state="node_fail", ending=Ending())
+    job.started, job.elapsed = job.ended, 0
+    _, ended, _ = ask(job, **out(after, "down"))
+    assert words in " ".join(ended.details)
+
+
+@pytest.mark.parametrize(
     ("hosts", "fault", "words"),
     [("aaa", "unknown", "all on a; 3 completed, but none there"), ("abc", "job", "on 3 nodes")],
 )

@@ -9,7 +9,7 @@ from hpc_collectors.records import Job, Node, Request
 from hpc_collectors.units import local_time
 from hpc_exporter.analysis.efficiency import gpu_count
 from hpc_exporter.analysis.endings import reason_of
-from hpc_exporter.analysis.outages import Stay, killers
+from hpc_exporter.analysis.outages import Stay, exposed_from, killers
 from hpc_exporter.analysis.post_mortem.cause import Cause
 from hpc_exporter.analysis.post_mortem.tasks import kind_of
 from hpc_exporter.analysis.post_mortem.words import Fault
@@ -105,13 +105,13 @@ def of_outages(run: Job, stays: Iterable[Stay]) -> Clue | None:
         (phase, stay)
         for stay in stays
         for phase in stay.phases
-        if stay.node in hosts and (run.started or ended) <= phase.start <= ended + NOTICED_WITHIN
+        if stay.node in hosts and exposed_from(run) <= phase.start <= ended + NOTICED_WITHIN
     ]
     if not began:
         return None
     first, stay = min(began, key=lambda pair: pair[0].start)
     how = {"down": "went down", "drained": "was drained"}.get(first.state, "was taken out")
-    after = first.start - ended
+    after = max(first.start, run.started or 0) - ended
     when = f"{duration_text(after)} after its end" if after > 1 else "as it ended"
     sentence = f"Node {stay.node} {how} {'while it ran' if after < -1 else when}"
     sentence += _reason_text(run, first.reason)
@@ -125,7 +125,7 @@ def of_nodes_now(run: Job, nodes: Iterable[Node]) -> Clue | None:
     ended, hosts = run.ended or 0, blamed_hosts(run)
     for node in (node for node in nodes if node.name in hosts and node.state in _OUT):
         since = node.unavailable_since
-        if since is None or (run.started or ended) <= since <= ended + NOTICED_WITHIN:
+        if since is None or exposed_from(run) <= since <= ended + NOTICED_WITHIN:
             when = f"since {local_time(since)}" if since else "now"
             sentence = f"Node {node.name} is {node.state} {when}{_reason_text(run, node.reason)}"
             return Clue(sentence, "doubt" if since else "")
