@@ -293,13 +293,21 @@ def test_watch_takes_arrays_tasks_and_parts(alice, slurm_lab, work):
 
     poll = partial(first_poll, alice)
 
+    def what_slurm_has(job):
+        runs = slurm_lab.run("sacct", "-DP", "-j", job, "-o", "JobID,JobIDRaw,State,Submit,NTasks")
+        steps = slurm_lab.run("sstat", "-aP", "-j", job, "-o", "JobID,NTasks,TRESUsageInTot")
+        return f"{poll(job)}\n{runs}{steps}"
+
+    def is_measured(job):
+        assert poll(job)["memory_efficiency"] is not None, what_slurm_has(job)
+
     eventually(lambda: poll(array)["tasks"] == {"running": 2, "pending": 7})
-    eventually(lambda: poll(f"{array}_2")["memory_efficiency"] is not None)
+    eventually(partial(is_measured, f"{array}_2"))
     assert poll(f"{array}_2")["tasks"] == {"running": 1}
     assert poll(f"{array}_7")["reason"] == "JobArrayTaskLimit"
     eventually(lambda: poll(parts)["tasks"] == {"running": 2})
     assert poll(f"{parts}+1")["tasks"] == {"running": 1}
-    eventually(lambda: poll(f"{parts}+1")["memory_efficiency"] is not None)
+    eventually(partial(is_measured, f"{parts}+1"))
 
     slurm_lab.run("scancel", f"{held}_2")
     slurm_lab.run("scancel", array, held)

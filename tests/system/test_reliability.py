@@ -24,6 +24,9 @@ def change(lab, node, *settings):
     before = events(lab, node)
     lab.run("scontrol", "update", f"node={node}", *settings)
     eventually(lambda: events(lab, node) != before)
+    # A resumed node counts as down until it has answered a ping, which takes a second or so.
+    if settings[0] == "state=resume":
+        eventually(lambda: "NOT_RESPONDING" not in lab.node_state(node))
 
 
 def is_out(lab, node):
