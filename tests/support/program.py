@@ -21,7 +21,11 @@ _NO_PROXY = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 def eventually(check, seconds=60, pause=0.1):
-    """Retries until `check` returns a true value, or, if it is no lambda, passes its assertions."""
+    """Retries until `check` returns a true value, or, if it is no lambda, passes its assertions.
+
+    What is not there yet fails in many ways, such as a missing row or a sum that is None. So any
+    error is retried, and the last one is raised.
+    """
     may_return_none = getattr(check, "__name__", "") != "<lambda>"
     deadline = time.monotonic() + seconds
     while True:
@@ -31,7 +35,7 @@ def eventually(check, seconds=60, pause=0.1):
                 f"still {result!r} after {seconds} s"
             )
             return result
-        except (AssertionError, OSError):
+        except Exception:
             if time.monotonic() > deadline:
                 raise
         time.sleep(pause)

@@ -174,8 +174,7 @@ class SlurmLab:
         """Waits until a running job's run time, as Slurm counts it, has grown by `seconds`."""
 
         def run_time():
-            minutes, rest = self.run("squeue", "--local", "-hj", job_id, "-o%M").split(":")
-            return 60 * int(minutes) + int(rest)
+            return clock_seconds(self.run("squeue", "--local", "-hj", job_id, "-o%M"))
 
         target = run_time() + seconds
         eventually(lambda: run_time() >= target, pause=0.3)
@@ -247,6 +246,15 @@ class SlurmLab:
             yield
         finally:
             os.kill(pid, signal.SIGCONT)
+
+
+def clock_seconds(clock):
+    """Seconds in a time as Slurm prints it: `1:05`, `00:04.992`, `00:00:00` or `2-00:00:00`."""
+    if clock == "INVALID":  # the time left of a job past its limit, until Slurm ends it
+        return 0
+    days, _, rest = clock.rpartition("-")
+    parts = reversed([float(part) for part in rest.split(":")])
+    return int(days or 0) * 86400 + sum(part * 60**place for place, part in enumerate(parts))
 
 
 def _become(user):

@@ -15,7 +15,7 @@ from tests.support.program import eventually
 from tests.support.smtp import MailServer
 from tests.support.terminal import Terminal
 from tests.system.locks import machine_lock
-from tests.system.slurm_lab import on_one_release
+from tests.system.slurm_lab import clock_seconds, on_one_release
 
 LAB = {"name": "lab", "scheduler": "slurm", "interval": "1s"}
 OTHER_QUEUES = ["cpu", "debug", "gpu", "secret"]
@@ -89,10 +89,6 @@ def bob_has_a_full_name(slurm_lab):
         subprocess.run(["usermod", "-c", before, "bob"], check=True)
 
 
-def seconds(clock):
-    return sum(float(part) * 60**place for place, part in enumerate(reversed(clock.split(":"))))
-
-
 def tres(text, key):
     return dict(entry.split("=") for entry in text.split(","))[key]
 
@@ -105,8 +101,8 @@ def live_use(lab, job):
     """CPU seconds of live and ended steps, and the memory of the live steps together."""
     live = lab.rows("sstat", "-anP", "--noconvert", "-j", job, "-o", "TRESUsageInTot,MaxRSS,NTasks")
     ended = lab.rows("sacct", "-nP", "-j", job, "-o", "JobID,State,TotalCPU")
-    cpu = sum(seconds(tres(usage, "cpu")) for usage, _, _ in live)
-    cpu += sum(seconds(t) for step, state, t in ended if "." in step and state == "COMPLETED")
+    cpu = sum(clock_seconds(tres(usage, "cpu")) for usage, _, _ in live)
+    cpu += sum(clock_seconds(t) for step, state, t in ended if "." in step and state == "COMPLETED")
     return cpu, sum(int(largest) * int(tasks) for _, largest, tasks in live)
 
 
@@ -116,7 +112,8 @@ def final_use(lab, job):
     whole, batch, *steps = lab.rows("sacct", "-nP", "--noconvert", "-j", job, "-o", fields)
     peak = max((int(tres(step[3], "mem")) for step in steps if "mem=" in step[3]), default=0)
     peak += int(tres(batch[3], "mem"))  # it runs beside each of the steps, which follow each other
-    return seconds(whole[0]) / int(whole[1]), peak / (int(tres(whole[2], "mem").rstrip("M")) * MIB)
+    requested = int(tres(whole[2], "mem").rstrip("M")) * MIB
+    return clock_seconds(whole[0]) / int(whole[1]), peak / requested
 
 
 def first_poll(program, job):

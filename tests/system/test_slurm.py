@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import pytest
 
 from tests.support.program import eventually
-from tests.system.slurm_lab import NEWEST, SPARE_NODE, SlurmLab
+from tests.system.slurm_lab import NEWEST, SPARE_NODE, SlurmLab, clock_seconds
 
 LAB = {"name": "lab", "scheduler": "slurm", "interval": "1s"}
 MIB = 1 << 20
@@ -48,14 +48,6 @@ def queue_totals(lab):
 
 def ended_this_hour(lab):
     return lab.ended_jobs("-S", time.strftime("%H:00:00"))
-
-
-def seconds(clock):
-    if clock == "INVALID":  # the time left of a job past its limit, until Slurm ends it
-        return 0
-    days, _, rest = clock.rpartition("-")
-    parts = reversed([int(part) for part in rest.split(":")])
-    return int(days or 0) * 86400 + sum(part * 60**place for place, part in enumerate(parts))
 
 
 def test_prometheus_agrees_with_slurm_through_an_outage(exporter, slurm_lab, prometheus):
@@ -117,7 +109,7 @@ def test_prometheus_agrees_with_slurm_through_an_outage(exporter, slurm_lab, pro
         assert server.by("hpc_user_fairshare_ratio", "user", "account") == factors
         left = Counter()
         for user, clock in lab.rows("squeue", "-ahr", "-o%u|%L"):
-            left[user] += seconds(clock)
+            left[user] += clock_seconds(clock)
         assert server.by("hpc_user_reserved_seconds", "user") == pytest.approx(left, abs=30)
         since = min(map(int, lab.run("squeue", "-h", "-tPD", "-ngpu-pending", "-o%V").split()))
         oldest = server.value('hpc_queue_oldest_pending_seconds{queue="gpu"}')
@@ -217,8 +209,8 @@ def test_every_collector_and_command_agrees_with_the_newest_tools(program_as, ne
     def a_finished_job_agrees():
         job_id = named("busy-done")
         ((elapsed, clock), *_) = lab.rows("sacct", "-nP", "-j", job_id, "-o", "ElapsedRaw,TotalCPU")
-        minutes, rest = clock.split(":")
-        ratio = pytest.approx((60 * int(minutes) + float(rest)) / 2 / int(elapsed), abs=1e-3)
+        assert clock_seconds(clock) > 0  # sacct has no CPU time until the job ends
+        ratio = pytest.approx(clock_seconds(clock) / 2 / int(elapsed), abs=1e-3)
         assert program.json("efficiency", job_id)[0]["total"]["cpu_efficiency"] == ratio
         assert program.json("watch", job_id)["cpu_efficiency"] == ratio
 

@@ -9,7 +9,13 @@ from contextlib import contextmanager
 import pytest
 
 from tests.support.program import eventually
-from tests.system.slurm_lab import NEWEST, SlurmLab, on_all_releases, on_newest_release
+from tests.system.slurm_lab import (
+    NEWEST,
+    SlurmLab,
+    clock_seconds,
+    on_all_releases,
+    on_newest_release,
+)
 
 LAB = {"name": "lab", "scheduler": "slurm"}
 MIB = 1 << 20
@@ -84,8 +90,7 @@ def pieces(lab, job_id):
 
 def cpu_seconds(lab, job_id):
     steps = lab.rows("sacct", "-aDnP", "-j", job_id, "-o", "JobID,TotalCPU")
-    clocks = [clock.split(":") for step, clock in steps if "." in step]
-    return sum(60 * int(clock[-2]) + float(clock[-1]) for clock in clocks)
+    return sum(clock_seconds(clock) for step, clock in steps if "." in step)
 
 
 def usage(program, *args):
@@ -112,8 +117,8 @@ def test_a_job_that_gives_up_a_node_is_one_job(lab, program):
     used = scrape.total("hpc_running_cpu_used_seconds", user="bob")
     measured = scrape.total("hpc_running_cpu_measured_seconds", user="bob")
     assert 1 <= used <= 3
-    minutes, seconds = map(int, lab.run("squeue", "-h", "-j", job_id, "-o%M").split(":"))
-    assert held_after(int(before) + 2) <= measured <= held_after(60 * minutes + seconds)
+    run_time = clock_seconds(lab.run("squeue", "-h", "-j", job_id, "-o%M"))
+    assert held_after(int(before) + 2) <= measured <= held_after(run_time)
     assert scrape.by("hpc_finished_jobs_total", "state", user="bob") == {"unknown": 1}
     assert scrape.total("hpc_cpu_used_seconds_total", user="bob") is None
     poll = one_poll(program, job_id)

@@ -9,6 +9,7 @@ import pytest
 from tests.support.program import eventually
 from tests.support.smtp import MailServer
 from tests.support.terminal import Terminal
+from tests.system.slurm_lab import clock_seconds
 
 LAB = {"name": "lab", "scheduler": "slurm", "interval": "1s"}
 MIB = 1 << 20
@@ -27,10 +28,6 @@ def lab(gpu_lab):
 def name():
     """Without digits, so that no other test's jobs are taken for runs of the same program."""
     return uuid.uuid4().hex[:10].translate(str.maketrans("0123456789", "ghijklmnop"))
-
-
-def seconds(clock):
-    return sum(float(part) * 60**place for place, part in enumerate(reversed(clock.split(":"))))
 
 
 def wait_for_accounting(lab, job, count):
@@ -54,7 +51,7 @@ def test_efficiency_agrees_with_sacct_and_slurm_takes_its_suggestion(lab, progra
     lines = {line["job_id"]: line for line in report["jobs"] if line["name"] == name}
     assert {job_id: line["jobs"] for job_id, line in lines.items()} == {job: 1, array: 2}
     rows = lab.rows("sacct", "-nP", "--noconvert", "-j", job, "-o", "ElapsedRaw,TotalCPU,MaxRSS")
-    elapsed, cpu_time = int(rows[0][0]), seconds(rows[0][1])
+    elapsed, cpu_time = int(rows[0][0]), clock_seconds(rows[0][1])
     peak = max(int(row[2] or 0) for row in rows)
     assert peak > 200 * MIB
     assert lines[job]["cpu_efficiency"] == pytest.approx(cpu_time / elapsed / 8, abs=0.001)
