@@ -1,4 +1,4 @@
-"""The wheel and the tarball, run from outside the checkout. test_systemd.py installs packages."""
+"""The wheel and the tarball, run from outside the checkout. Tests in systemd/ install packages."""
 
 import gzip
 import http.server

@@ -1,7 +1,7 @@
 """The install script, the unit and the sudoers file, on real Slurm and OAR.
 
 These labs run outside systemd, so the unit's command is run as systemd would run it.
-test_systemd.py has the tests under systemd itself.
+The folder systemd/ has the tests under systemd itself.
 """
 
 import json

@@ -26,7 +26,7 @@ class Policy(NamedTuple):
     scheduler: str = ""
     ceilings: Ceilings = Ceilings()
     past: PastRuns = PastRuns()  # for a tally: all the runs that it is given
-    sizes: Mapping[str, NodeSize] = {}  # of `nodes`, worked out once for all their jobs
+    sizes: Mapping[str, NodeSize] = {}  # of `nodes`, worked out once; a rule's own test may omit it
 
     def sizes_of_hosts(self, job: Job) -> list[NodeSize]:
         """Of the nodes that a job runs on; empty unless all of them are known."""

@@ -17,7 +17,7 @@ from tests.support.scrape import Scrape
 from tests.system import packages
 from tests.system.packages import CHECKOUT
 
-LAB = Path(__file__).with_name("lab")
+LAB = Path(__file__).parents[1] / "lab"
 CONFIG = "/etc/hpc-exporter/config.yml"
 ENVIRONMENT = "/etc/hpc-exporter/environment"
 LEDGER = "/var/lib/hpc-exporter/ledger.sqlite"
