@@ -79,6 +79,8 @@ class Case:
 @pytest.fixture
 def lab():
     with SlurmLab(release=os.environ.get("WHY_RELEASE", "24.11"), settings=SETTINGS) as lab:
+        # Backfill counts no cycle without a job to plan, so one waits on a node that no case uses.
+        lab.submit("sleep 3000", "--exclusive", "-a", "1-2", user="bob")
         yield lab
 
 
@@ -136,6 +138,7 @@ def let_slurm_look(lab):
     """Waits until backfill has been through the queue twice."""
 
     def cycles():
+        lab.run("scontrol", "update", "partition=spare", "state=up")  # it runs only after a change
         report = lab.run("sdiag").partition("Backfilling stats")[2]
         return int(report.partition("Total cycles:")[2].split()[0])
 
