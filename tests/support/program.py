@@ -21,11 +21,7 @@ _NO_PROXY = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 def eventually(check, seconds=60, pause=0.1):
-    """Retries until `check` returns a true value, or, if it is no lambda, passes its assertions.
-
-    What is not there yet fails in many ways, such as a missing row or a sum that is None. So any
-    error is retried, and the last one is raised.
-    """
+    """Retries until `check` returns a true value, or, if it is no lambda, passes its assertions."""
     may_return_none = getattr(check, "__name__", "") != "<lambda>"
     deadline = time.monotonic() + seconds
     while True:
@@ -35,7 +31,7 @@ def eventually(check, seconds=60, pause=0.1):
                 f"still {result!r} after {seconds} s"
             )
             return result
-        except Exception:
+        except (AssertionError, OSError):
             if time.monotonic() > deadline:
                 raise
         time.sleep(pause)

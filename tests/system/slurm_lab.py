@@ -250,8 +250,6 @@ class SlurmLab:
 
 def clock_seconds(clock):
     """Seconds in a time as Slurm prints it: `1:05`, `00:04.992`, `00:00:00` or `2-00:00:00`."""
-    if clock == "INVALID":  # the time left of a job past its limit, until Slurm ends it
-        return 0
     days, _, rest = clock.rpartition("-")
     parts = reversed([float(part) for part in rest.split(":")])
     return int(days or 0) * 86400 + sum(part * 60**place for place, part in enumerate(parts))

@@ -109,7 +109,8 @@ def test_prometheus_agrees_with_slurm_through_an_outage(exporter, slurm_lab, pro
         assert server.by("hpc_user_fairshare_ratio", "user", "account") == factors
         left = Counter()
         for user, clock in lab.rows("squeue", "-ahr", "-o%u|%L"):
-            left[user] += clock_seconds(clock)
+            # A job past its limit has INVALID left, until Slurm ends it.
+            left[user] += 0 if clock == "INVALID" else clock_seconds(clock)
         assert server.by("hpc_user_reserved_seconds", "user") == pytest.approx(left, abs=30)
         since = min(map(int, lab.run("squeue", "-h", "-tPD", "-ngpu-pending", "-o%V").split()))
         oldest = server.value('hpc_queue_oldest_pending_seconds{queue="gpu"}')
