@@ -70,8 +70,8 @@ class SlurmLab:
 
     `settings` and `dbd_settings` are lines for slurm.conf and slurmdbd.conf. A line replaces the
     lab's own for the same key, node or partition, and `Key=` removes it. Give each new node a
-    line of its own, without an address or port; there is room for 18 nodes. `@DIR@` in
-    `settings` stands for the lab's folder. With `accounting=False` there is no slurmdbd.
+    line of its own, without an address or port; there is room for 23, with the profile's own.
+    `@DIR@` in `settings` stands for the lab's folder. With `accounting=False` there is no slurmdbd.
     """
 
     def __init__(
@@ -261,16 +261,16 @@ def _become(user):
 
 @contextmanager
 def _reserved_ports():
-    """The first of twenty, below the range that the kernel hands out.
+    """The first of 25, below the range that the kernel hands out.
 
     The lock keeps other labs off the port of a server that is stopped for a while.
     """
     while True:
-        first = random.SystemRandom().randrange(20_000, 30_000, 20)
+        first = random.SystemRandom().randrange(20_000, 30_000, 25)
         with ExitStack() as reservation:
             try:
                 reservation.enter_context(machine_lock(f"ports-{first}", wait=False))
-                for port in range(first, first + 20):
+                for port in range(first, first + 25):
                     socket.create_server(("127.0.0.1", port)).close()
             except OSError:
                 continue
