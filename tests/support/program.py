@@ -1,5 +1,6 @@
 """Runs hpc-exporter as a user would: as a command, or as a daemon on a free port."""
 
+import atexit
 import json
 import os
 import re
@@ -38,9 +39,12 @@ def eventually(check, seconds=60, pause=0.1):
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """A port for a server to listen on, which Linux gives to nobody else while the tests run."""
+    holder = socket.socket()
+    atexit.register(holder.close)
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", 0))
+    return holder.getsockname()[1]
 
 
 def is_listening(port):

@@ -168,7 +168,11 @@ class SlurmLab:
         return self.run("squeue", "-ah", "-t", "all", "-j", job_id, "-o", "%T").strip()
 
     def wait_for(self, job_id, state):
-        eventually(lambda: set(self.state(job_id).split()) == {state}, seconds=90, pause=0.3)
+        def is_in_state():
+            rows = self.rows("squeue", "-ah", "-t", "all", "-j", job_id, "-o", "%T|%r|%N")
+            assert {row[0] for row in rows} == {state}, f"job {job_id} is not {state}: {rows}"
+
+        eventually(is_in_state, seconds=90, pause=0.3)
 
     def let_run(self, job_id, seconds):
         """Waits until a running job's run time, as Slurm counts it, has grown by `seconds`."""
