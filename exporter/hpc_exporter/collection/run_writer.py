@@ -49,6 +49,7 @@ class RunWriter:
         self._is_blind = False  # the scheduler has failed in this poll to say what it shows
         self._logged: set[tuple[int, str]] | None = None  # the gaps' starts and kinds
         self._history_has_gpu_means = False
+        self._asked_at = 0  # a stub's age is that at its reading; the clock may have leapt since
 
     def collect(self, recent: RecentRuns | None, clear_at: int | None) -> Backlog:
         """`recent` is None while the history collector fails.
@@ -72,13 +73,13 @@ class RunWriter:
         windows = self._windows = self._windows or Windows(read.width)
         done = []
         if recent:
-            fresh = recent.just_read()
+            fresh, self._asked_at = recent.just_read(), recent.polled.end
             read = self._store(recent.polled, fresh, recent.packs, outcome, is_latest=True)
             outcome.stored_to = recent.polled.end
             done.append(recent.polled)
         # While the history collector fails, that says so, and one try here is load enough.
         most_failures, failures = _FAILURES_IN_A_ROW if recent else 1, 0
-        is_refilling = False
+        is_refilling, self._asked_at = False, now
         while time.monotonic() < deadline and failures < most_failures:
             spare = read.refill[::-1] if recent and not read.failed else []
             urgent = _first_not_done(read.to_read(), done)
@@ -181,7 +182,8 @@ class RunWriter:
             if job.ended is None or job.ended < read.kept_from:
                 continue
             if job.provisional and not runs.contains(db, self._cluster, job):
-                if abs(now - read.stubs.setdefault(job.run, now)) < STUB_SECONDS:
+                first_seen = read.stubs.setdefault(job.run, self._asked_at)
+                if abs(self._asked_at - first_seen) < STUB_SECONDS:
                     stub_ends.append(job.ended)
                     continue
                 del read.stubs[job.run]

@@ -62,6 +62,19 @@ def test_a_provisional_record_waits_for_its_rest_but_not_for_ever(site):
     assert len(site.windows) == 1
 
 
+@pytest.mark.parametrize("step", [HOUR, -HOUR])
+def test_a_provisional_record_is_not_aged_by_a_step_of_the_clock_after_its_reading(site, step):
+    site.jobs = [run(1, NOW - 10, queue="", provisional=True)]
+    site.poll()
+    with site.clock():
+        site.cluster.collect("history")
+        site.jobs, site.clock_error = [run(1, NOW - 10)], step
+        site.cluster.collect("runs")
+    site.clock_error = 0
+    site.poll(after=60)
+    assert site.totals() == {("ada", "bio", "cpu", "completed"): 1}
+
+
 def test_a_steady_poll_is_one_short_question(site):
     site.poll()
     site.poll(after=60)
