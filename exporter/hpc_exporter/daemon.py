@@ -79,6 +79,7 @@ class Daemon:
         finally:
             systemd.notify("STOPPING=1")
             side_by_side([cluster.close for cluster in self._clusters])
+            self._ledger.end_commits()
 
     def _on_signal(self, number: int, _: object) -> None:
         if number == signal.SIGHUP:

@@ -1,5 +1,6 @@
 """The ledger's counters against real Slurm's accounting, through crashes and outages."""
 
+import os
 import random
 import signal
 import subprocess
@@ -172,6 +173,53 @@ def test_disk_faults_stop_only_counters(exporter, slurm_lab, account, fault):
             assert scrape.total("hpc_collector_up", collector="history") == 1
         await_finished(daemon, account, completed=1, cancelled=1)
         daemon.stop()
+
+
+SLOW_DISK = """
+int access(const char *, int), usleep(unsigned);
+int fsync(int file) { if (!access("slow", 0)) usleep(500000); return 0; }
+int fdatasync(int file) { return fsync(file); }
+"""
+
+
+def signal_within_a_commit(exporter, number):
+    """Starts a daemon, slows its disk down, and returns its exit code."""
+    library, slow = exporter.folder / "slow.so", exporter.folder / "slow"
+    gcc = ["gcc", "-shared", "-fPIC", "-xc", "-", "-o", library]
+    subprocess.run(gcc, input=SLOW_DISK, text=True, check=True)
+    daemon = exporter.serve(env={"LD_PRELOAD": str(library)})
+    slow.touch()
+
+    def is_held_within_one():
+        daemon.process.send_signal(signal.SIGCONT)
+        time.sleep(0.05)
+        daemon.process.send_signal(signal.SIGSTOP)
+        os.waitpid(daemon.process.pid, os.WUNTRACED)
+        # A journal starts with zeros until its commit begins.
+        return any((exporter.state / "ledger.sqlite-journal").read_bytes()[:8])
+
+    eventually(is_held_within_one, pause=0)
+    daemon.process.send_signal(number)
+    code = daemon.stop(signal.SIGCONT)
+    slow.unlink()
+    return code
+
+
+@on_one_release
+def test_a_stop_within_a_commit_leaves_the_ledger_open_to_readers(exporter):
+    def back_up_as_a_reader():
+        (exporter.state / "ledger.sqlite").chmod(0o440)
+        done = exporter.run("backup", exporter.folder / "copy")
+        (exporter.state / "ledger.sqlite").chmod(0o640)
+        return done
+
+    signal_within_a_commit(exporter, signal.SIGKILL)
+    done = back_up_as_a_reader()
+    assert done.returncode == 1 and "a write was cut short" in done.stderr, done.stderr
+
+    assert signal_within_a_commit(exporter, signal.SIGTERM) == 0
+    done = back_up_as_a_reader()
+    assert done.returncode == 0, done.stderr
 
 
 @on_one_release

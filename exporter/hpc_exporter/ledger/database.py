@@ -12,6 +12,7 @@ Database = sqlite3.Connection
 _BUSY_SECONDS = 30
 # Until a writer has changed this many, it keeps no reader waiting. A multiple of 256 means all.
 _UNWRITTEN_PAGES = 4000
+_CUT_SHORT = "a write was cut short, and you may not undo it; the daemon does when it starts"
 
 
 class LedgerError(CollectionError):
@@ -27,6 +28,10 @@ def connect(path: Path) -> Iterator[Database]:
             db.execute("SELECT 1 FROM sqlite_master LIMIT 0")
         except UnicodeError:  # SQLite's message quotes the bytes
             raise sqlite3.DatabaseError("malformed database schema") from None
+        except sqlite3.OperationalError as error:
+            if "readonly" in str(error):  # a reading writes only to apply a journal
+                raise sqlite3.OperationalError(_CUT_SHORT) from None
+            raise
         db.execute(f"PRAGMA cache_spill = {_UNWRITTEN_PAGES}")
         db.execute("PRAGMA temp_store = MEMORY")
         yield db

@@ -41,6 +41,7 @@ _REST_PER_FAILURE = 10  # times as long as the failed try took, which may have f
 # Whoever waited for the old file's lock tries again within 0.1 s. By then the new file must have no
 # journal, which they would take for the old one's.
 _HAND_OVER_SECONDS = 0.15
+_LAST_COMMIT_SECONDS = 10  # a dead mount must not keep the process alive
 
 
 @lru_cache  # each transaction compares them all
@@ -63,7 +64,7 @@ class Ledger:
         """Without `converts` it is never converted or repaired, and only a write creates it."""
         self.path = folder / name
         self._converts = converts
-        self._lock = threading.Lock()
+        self._lock, self._committing = threading.Lock(), threading.Lock()
         self._was_opened = False
         self._failure, self._rest_until = "", 0.0
 
@@ -100,13 +101,21 @@ class Ledger:
                     yield db
                     if write:
                         migration.write_as_it_is(db)
-                    db.execute("COMMIT")
+                    with self._committing:
+                        db.execute("COMMIT")
             except sqlite3.DatabaseError as error:
                 if not is_damage(error):
                     raise
                 if self._converts:
                     raise LedgerError(self._salvage(str(error), inode)) from None
                 raise self.damaged(error) from None
+
+    def end_commits(self) -> None:
+        """Before an exit: lets a commit that is under way finish, and no other begin.
+
+        Half a commit shuts out all who may only read the file, until a writer has undone it.
+        """
+        self._committing.acquire(timeout=_LAST_COMMIT_SECONDS)
 
     def damaged(self, error: Exception) -> LedgerError:
         cure = "`hpc-exporter once --repair` carries over all that can be read"
